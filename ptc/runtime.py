@@ -170,6 +170,9 @@ class Runtime(Resources):
         The sessions of one `caller` share the guard against repeated writes.
         """
         view = self.view
+        if self._exits and view.presentation == "code":
+            # Many sessions are opened for a program that is already written.
+            self.leases.wake()
         if include is not None or exclude or presentation or not lasting or answer is not False:
             view = view.narrowed(include, exclude, presentation, lasting=lasting, answer=schema_text(answer))
         return Session(

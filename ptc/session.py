@@ -44,9 +44,11 @@ from ptc_workers.protocol import Request
 
 T = TypeVar("T")
 
+_decode_object = msgspec.json.Decoder(dict[str, Any]).decode
+
 
 def new_id() -> str:
-    return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{os.urandom(5).hex()}"
+    return "%d%02d%02d-%02d%02d%02d-%s" % (*time.gmtime()[:6], os.urandom(5).hex())  # noqa: UP031
 
 
 class Session:
@@ -125,7 +127,11 @@ class Session:
             opened = Opened(VERSION, self.id, time.time(), imports=runtime.imports, settings=runtime.settings)
             opened.parent, opened.tenant = outer.id if outer else None, self.tenant
             if confinement:
-                opened.confinement = {key: getattr(confinement, key) for key in ("backend", "level", "gaps")}
+                opened.confinement = {
+                    "backend": confinement.backend,
+                    "level": confinement.level,
+                    "gaps": confinement.gaps,
+                }
             self.journal.append(opened)
         try:
             if history:
@@ -234,15 +240,17 @@ class Session:
         """
         self._require_open()
         runner, resumer = self._runner, self._resumer
+        if is_program := name == RUN_CODE.name and self.current.runs_code:
+            self.runtime.leases.wake(self.variables.lease.worker)
         if runner.suspended:
             await self.abandon(parked=False)
             await self.expire()
         try:
             text = (args or "{}") if isinstance(args, str) else msgspec.json.encode(args)
-            given = msgspec.json.decode(text, type=dict)
+            given = _decode_object(text)
         except (msgspec.MsgspecError, TypeError, ValueError, RecursionError) as error:
             return await runner.refuse(ref, "INVALID_ARGUMENTS", f"the arguments are no JSON object: {error}")
-        if name != RUN_CODE.name or not self.current.runs_code:
+        if not is_program:
             surface = self._announcer.refresh()
             if entry := surface.direct.get(name):
                 return await runner.execute(

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
@@ -11,7 +12,10 @@ T = TypeVar("T")
 class HeldResources:
     def __init__(self) -> None:
         self._opening: dict[Hashable, asyncio.Task[Any]] = {}
-        self._exits = contextlib.AsyncExitStack()
+
+    @functools.cached_property
+    def _exits(self) -> contextlib.AsyncExitStack:
+        return contextlib.AsyncExitStack()
 
     def __bool__(self) -> bool:
         return bool(self._opening)

@@ -21,7 +21,7 @@ from ptc.log.events import BaseEvent, Event, RunEnded
 from ptc.log.history import History
 from ptc.log.reader import Followers, LogReader
 from ptc.log.redact import Redactor
-from ptc.log.store import DirectoryStore, LogStore, LogWriter, unwritable
+from ptc.log.store import DirectoryStore, FileWriter, LogStore, LogWriter, unwritable
 
 Subscriber = Callable[[BaseEvent], object]
 """Gets each event with its real secrets, and must neither change it nor wait."""
@@ -232,7 +232,7 @@ class Journal:
             raise LogError(f"session {self.id} is closed")
         writer = self._store.open(self.id)
         try:
-            if self._store.read(self.id):
+            if writer.size if isinstance(writer, FileWriter) else self._store.read(self.id):
                 raise LogError(f"session {self.id} was started elsewhere")
         except BaseException:
             writer.close()

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 import msgspec
 
 from ptc.log.events import BaseEvent, CallEnded, Event, RunStarted, Stepped
-from ptc.log.journal import Journal
 from ptc_sdkgen import Sdk
 from ptc_sdkgen.shapes import Shapes
 from ptc_workers.protocol import Request
@@ -43,13 +42,3 @@ class ShapeReader:
             if spec and self.shapes.wants(request.tool, spec, request.args):
                 self.shapes.observe(request.tool, spec, request.args, msgspec.json.decode(value))
         return self.shapes
-
-
-class SessionShapes:
-    """The shapes of the results that one session has seen so far."""
-
-    def __init__(self, journal: Journal) -> None:
-        self._journal, self._log, self._reader = journal, journal.reader(), ShapeReader()
-
-    async def current(self, sdk: Sdk) -> Shapes:
-        return self._reader.read(sdk, await self._journal.read(reader=self._log))

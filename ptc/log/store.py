@@ -133,7 +133,7 @@ class DirectoryStore:
                 found.append(Stored(path.name.removesuffix(_SUFFIX), status.st_mtime, status.st_size))
         return sorted(found, key=lambda stored: (stored.modified, stored.id))
 
-    def open(self, id: str) -> "_FileWriter":
+    def open(self, id: str) -> "FileWriter":
         base = self._base(id)
         try:
             descriptor = os.open(base + _SUFFIX, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
@@ -150,7 +150,7 @@ class DirectoryStore:
         except OSError:
             os.close(descriptor)
             raise SessionBusy(id) from None
-        return _FileWriter(descriptor, status.st_size, base)
+        return FileWriter(descriptor, status.st_size, self._prefix, base)
 
     def read(self, id: str, start: int = 0) -> bytes:
         if (data := _read(self._base(id) + _SUFFIX, start)) is None:
@@ -172,18 +172,18 @@ class DirectoryStore:
             os.unlink(base + _SUFFIX)
 
 
-class _FileWriter:
-    def __init__(self, descriptor: int, size: int, base: str) -> None:
-        self._descriptor, self._size, self._values = descriptor, size, f"{base}.values"
-        self._unsynced = [os.path.dirname(base)]
+class FileWriter:
+    def __init__(self, descriptor: int, size: int, directory: str, base: str) -> None:
+        self._descriptor, self.size, self._values = descriptor, size, f"{base}.values"
+        self._unsynced = [directory]
 
     def append(self, data: bytes) -> None:
         try:
             _write_all(self._descriptor, data)
         except OSError:
-            self.truncate(self._size)
+            self.truncate(self.size)
             raise
-        self._size += len(data)
+        self.size += len(data)
 
     def put_value(self, name: str, data: bytes) -> None:
         path = f"{self._values}/{name}"
@@ -195,7 +195,7 @@ class _FileWriter:
 
     def truncate(self, size: int) -> None:
         os.ftruncate(self._descriptor, size)
-        self._size = size
+        self.size = size
 
     def sync(self) -> None:
         paths = self._unsynced[:]

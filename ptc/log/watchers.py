@@ -17,11 +17,6 @@ class CallFeed:
         self._journal, self._watchers = journal, watchers
         self._open: dict[tuple[int, int], Request] = {}
 
-    def start(self) -> None:
-        """Subscribe, unless that is done. A session without watchers is spared the cost."""
-        if self not in self._journal.subscribers:
-            self._journal.subscribers.append(self)
-
     def __call__(self, event: events.BaseEvent) -> None:
         match event:
             case events.Stepped() | events.Resumed():

@@ -50,8 +50,7 @@ class ComingCalls:
             if entry is None:
                 continue
             if isinstance(request, str):
-                more |= entry.tool.approval != "allow" or bool(entry.rules or entry.tool.review)
-                more |= entry.path in insisted
+                more |= entry.may_ask or entry.path in insisted
             else:
                 decision, concern = expected_decision(entry, args := entry.arguments_of(request))
                 seen[key := _key(entry.path, args)] += 1

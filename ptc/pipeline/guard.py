@@ -87,7 +87,7 @@ class Guard:
         """By tool, the values that its guarded writes drew. A retry may still have them in variables."""
         self._never_set: dict[str, str] = {}
         """The values that skipped writes drew, each with that write's tool."""
-        self._clean_runs: Counter[str] = Counter()
+        self._clean_runs: defaultdict[str, int] = defaultdict(int)
         self._attempts: defaultdict[str, _Attempt] = defaultdict(_Attempt)
         self._parked_at: dict[str, int] = {}
         self._suspended_nested: dict[str, RunWrites] = {}
@@ -228,8 +228,8 @@ class Guard:
                     self._set(write.args)
                     for earlier in () if run.troubled else self._with_keys(known.keys):
                         earlier.guarded = earlier.write.status == "pending"
-        if not run.troubled:
-            self._clean_runs.update({write.entry.tool.source for write in run.writes})
+        for source in () if run.troubled else {write.entry.tool.source for write in run.writes}:
+            self._clean_runs[source] += 1
         for id, call in run.without_tool.items() if run.troubled else ():
             self._without_tool[call.request.tool][id] = run, call, expires
 

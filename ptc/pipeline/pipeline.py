@@ -149,37 +149,11 @@ class Pipeline:
         entry, queue = call.entry, self._queue
         tool = entry.tool
         if not tool.read_only:
-            if mark := call.run.journal.redactor.mark_in(call.args):
-                reason = f"{mark} only stands for a secret. Pass the variable that holds the real value."
-                raise ToolError(denial(call.tool, reason), code="DENIED")
-            if self._caller:
-                await self._caller.before_write(call.run.root, self.guard)
-            if self.guard.check(call):
-                # Calls that were gathered with this one meet the guard first.
-                await asyncio.sleep(0)
-                await asyncio.sleep(0)
-                self.guard.check_order(call)
-        if tool.review:
-            call.concern = tool.review(call.args)
-        by_rule = decide(entry.rules, entry.in_effect(call.args), call.concern) if entry.rules else None
-        default = "ask" if call.concern else call.decision or tool.approval
-        if call.early:
-            if call.decision in ("ask", "deny") or (by_rule or default) != "allow":
-                raise ToolError(denial(call.tool, "it may not start early"), code="DENIED")
-        elif call.run.coming.answered:
-            use_earlier_answer(call)
-        if call.refusal is not None:
-            raise refuse(call, call.refusal, "earlier answer")
-        if "deny" in (by_rule, call.decision):
-            raise refuse(call, "a rule forbids it", "rule" if by_rule == "deny" else "middleware")
-        if (insisted := "ask" in (by_rule, call.decision)) or (by_rule or default) == "ask":
-            call.phase = "asking"
-            await self._approvals.ask(call, insisted)
-            if call.closed:
-                raise asyncio.CancelledError
-        elif self._approvals.gathering:
+            await self._guard(call)
+        if entry.may_ask or call.decision or call.refusal is not None or call.run.coming.answered:
+            await self._approve(call)
+        if self._approvals.gathering:
             self._approvals.moved_on()
-
         if call.phase not in CLOSED:
             call.phase = "waiting"
         if not (tool.read_only or entry.is_idempotent(call.args)):
@@ -202,6 +176,40 @@ class Pipeline:
         finally:
             if tool.source:
                 self._source_slots[tool.source].give_back()
+
+    async def _guard(self, call: Call) -> None:
+        if mark := call.run.journal.redactor.mark_in(call.args):
+            reason = f"{mark} only stands for a secret. Pass the variable that holds the real value."
+            raise ToolError(denial(call.tool, reason), code="DENIED")
+        if self._caller:
+            await self._caller.before_write(call.run.root, self.guard)
+        if self.guard.check(call):
+            # Calls that were gathered with this one meet the guard first.
+            await asyncio.sleep(0)
+            await asyncio.sleep(0)
+            self.guard.check_order(call)
+
+    async def _approve(self, call: Call) -> None:
+        entry = call.entry
+        tool = entry.tool
+        if tool.review:
+            call.concern = tool.review(call.args)
+        by_rule = decide(entry.rules, entry.in_effect(call.args), call.concern) if entry.rules else None
+        default = "ask" if call.concern else call.decision or tool.approval
+        if call.early:
+            if call.decision in ("ask", "deny") or (by_rule or default) != "allow":
+                raise ToolError(denial(call.tool, "it may not start early"), code="DENIED")
+        elif call.run.coming.answered:
+            use_earlier_answer(call)
+        if call.refusal is not None:
+            raise refuse(call, call.refusal, "earlier answer")
+        if "deny" in (by_rule, call.decision):
+            raise refuse(call, "a rule forbids it", "rule" if by_rule == "deny" else "middleware")
+        if (insisted := "ask" in (by_rule, call.decision)) or (by_rule or default) == "ask":
+            call.phase = "asking"
+            await self._approvals.ask(call, insisted)
+            if call.closed:
+                raise asyncio.CancelledError
 
     async def _execute(self, call: Call) -> Any:
         run, tool = call.run, call.entry.tool

@@ -1,24 +1,17 @@
-"""What the host can tell a program about the SDK: lookups, type findings, and tools for what it tried itself."""
+"""What the host tells the model about its program: type findings, and the tools for what it tried by itself."""
 
 import logging
 import re
 from collections.abc import Sequence
 
 from ptc.checker import CheckerLost, Finding
-from ptc.common.text import capped
 from ptc.log.events import Error, Noted
-from ptc.log.shapes import SessionShapes
-from ptc.run.positional import ParameterLookup
 from ptc.run.resources import Resources
 from ptc.run.run import Run
-from ptc.tools.source_notes import heading
 from ptc.tools.surface import Surface
-from ptc_sdkgen.sdk import DESCRIBE_CHARACTERS
 from ptc_workers.images import as_image
-from ptc_workers.protocol import Done, Failure, Hold, Lookup, Need
+from ptc_workers.protocol import Done, Failure, Hold, Need
 
-_MAX_QUERY = 1000
-_MAX_MATCHES = 50
 _MAX_FINDINGS = 20
 _MAX_BLOCKS = 8
 _WORTH_A_CHECK = frozenset({"EXCEPTION", "INVALID_ARGUMENTS", "UNKNOWN_TOOL"})
@@ -39,28 +32,9 @@ _JOBS: dict[Need, tuple[set[str], set[str]]] = {
 class Adviser:
     """For one run."""
 
-    def __init__(
-        self, run: Run, resources: Resources, shapes: SessionShapes, parameters: ParameterLookup
-    ) -> None:
-        self._parameters = parameters
-        self._run, self._surface, self._resources, self._shapes = run, run.scope.surface, resources, shapes
+    def __init__(self, run: Run, resources: Resources) -> None:
+        self._run, self._surface, self._resources = run, run.scope.surface, resources
         self._findings: Sequence[Finding] = ()
-
-    async def look_up(self, lookup: Lookup) -> str:
-        sdk, subject = self._surface.sdk, lookup.subject[:_MAX_QUERY]
-        if lookup.kind == "search":
-            return sdk.search(subject, min(lookup.limit, _MAX_MATCHES)).text
-        if lookup.kind == "describe":
-            text = sdk.describe(subject, await self._shapes.current(sdk))
-            if notes := self._surface.notes.get(source := subject.removeprefix("tools.")):
-                text += heading(source) + capped(notes, DESCRIBE_CHARACTERS)
-            untyped = subject in sdk.specs and sdk.specs[subject].output_schema is None
-            return f"{text}\n# tools.{subject}.raw(...) gives its answer as it was sent." if untyped else text
-        if lookup.kind == "parameters":
-            return await self._parameters.answer(self._surface, subject)
-        if lookup.kind == "signature" and subject in sdk.specs:
-            return sdk.signature(subject)
-        return self._surface.unknown(subject)
 
     async def type_error(self, hold: Hold) -> Error | None:
         """Why the program must not start. Findings that do not stop it are kept in case it fails."""
@@ -85,10 +59,9 @@ class Adviser:
         """Teaches `show` to a model that is about to read an image's data as text."""
         if done.images:
             return [f"Images shown: {len(done.images)}."]
-        if done.answered:
-            return []
-        printed = "".join(self._run.draft.output)
-        return [_SHOWING] if _IMAGE_BLOCK.search(printed) or _holds_image(done.value) else []
+        output = self._run.draft.output
+        shows_data = (output and _IMAGE_BLOCK.search("".join(output))) or _holds_image(done.value)
+        return [_SHOWING] if shows_data and not done.answered else []
 
     async def _check(self, hold: Hold) -> Sequence[Finding]:
         try:

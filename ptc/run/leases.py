@@ -18,6 +18,7 @@ from ptc_workers.worker import Worker
 KEPT_SECONDS = 120.0
 """How long a closed session's worker is kept, unless `idle_seconds` is less."""
 _SWEEP_SECONDS = 2.0
+_AWAKE_SECONDS = 0.002
 _IDLE_CPU_SECONDS = 0.3
 _FRAME_OVERHEAD = 1 << 17
 
@@ -51,7 +52,15 @@ class WorkerLeases:
         self._running = Slots(count)
         self._idle: OrderedDict[Lease, None] = OrderedDict()
         self._kept: dict[str, Lease] = {}
+        self._last_wake = 0.0
         self._sweep()
+
+    def wake(self, worker: Worker | None = None) -> None:
+        """Wake a session's worker, or else the next spare. That gains nothing while programs keep coming."""
+        now = time.monotonic()
+        if now > self._last_wake + _AWAKE_SECONDS and self._running.free == self._count:
+            (worker or self.pool).wake()
+        self._last_wake = now
 
     async def acquire(self, lease: Lease) -> None:
         """Wait for the right to run, which lasts until `release`. The lease may or may not still have a worker."""

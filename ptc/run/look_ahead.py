@@ -13,7 +13,7 @@ from ptc.pipeline.barriers import is_barrier
 from ptc.pipeline.call import Call
 from ptc.pipeline.checks import deeper_than
 from ptc.run.early import EarlyRead, EarlyReads
-from ptc.run.positional import parameters_of
+from ptc.run.lookups import parameters_of
 from ptc.run.run import Run
 from ptc_workers.protocol import CallError, Look, Outlook, Step, call_key
 from ptc_workers.wire import WireError

@@ -17,6 +17,7 @@ from ptc.run.final_answer import AnswerCheck, settle_answer
 from ptc.run.guesses import guess_notices
 from ptc.run.leases import NoWorker
 from ptc.run.look_ahead import SLOW_SECONDS, LookAhead
+from ptc.run.lookups import Lookups
 from ptc.run.printing import OutputLog
 from ptc.run.program_limits import ProgramLimits
 from ptc.run.program_worker import ProgramWorker
@@ -39,22 +40,22 @@ def new_seed() -> str:
 
 
 class ProgramDriver:
-    previewed: EarlyReads | None = None
-    """The reads that started while the program was being written."""
-    _ahead: LookAhead | None = None
-    _answering: asyncio.Task[None] | None = None
-    _waiting: Step | None = None
-    """The step whose answer the worker waits for."""
-
     def __init__(
-        self, run: Run, start: RunStarted, resources: Resources, variables: Variables, adviser: Adviser
+        self, run: Run, start: RunStarted, resources: Resources, variables: Variables, lookups: Lookups
     ) -> None:
         self._run, self._scope, self._control = run, run.scope, run.control
-        self._start, self._resources, self._adviser = start, resources, adviser
+        self._start, self._resources, self._lookups = start, resources, lookups
+        self._adviser = Adviser(run, resources)
         self._worker = ProgramWorker(run, start, resources.leases, variables)
         self.answer_check: AnswerCheck | None = None
         self._talk: Talk | None = None
         """Set once the program runs live."""
+        self.previewed: EarlyReads | None = None
+        """The reads that started while the program was being written."""
+        self._ahead: LookAhead | None = None
+        self._answering: asyncio.Task[None] | None = None
+        self._waiting: Step | None = None
+        """The step whose answer the worker waits for."""
         self._done: Done | None = None
         self._left_behind: list[Call] = []
         self._reseed: str | None = None
@@ -180,7 +181,7 @@ class ProgramDriver:
         run, control = self._run, self._control
         answer, ready = None, []
         if step.lookup:
-            answer = await self._adviser.look_up(step.lookup)
+            answer = await self._lookups.answer(self._scope.surface, step.lookup)
         else:
             if (control.pauses or not run.ready) and not control.ended:
                 await self._await_results(step.wake)

@@ -52,7 +52,8 @@ def report(
         if reads and set(reads) != {"ok"} and len(reads) > 1:
             ending.append(f"Reads: {', '.join(f'{n} {status}' for status, n in Counter(reads).items())}.")
     else:
-        ending += account([write for write in writes if write.status != "ok"])
+        if not_done := [write for write in writes if write.status != "ok"]:
+            ending += account(not_done)
         if not body and value is None:
             done = Counter(write.tool for write in writes if write.status == "ok")
             wrote = f" Wrote with {', '.join(f'{tool} ({n})' for tool, n in done.items())}." if done else ""

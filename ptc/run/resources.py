@@ -147,7 +147,7 @@ class Resources:
             for value in ([given] if isinstance(given, str) else given.values())
         ]
         self._load_key()
-        return Redactor(self._secrets.plus(own), self._key)
+        return Redactor(self._secrets.plus(own) if own else self._secrets, self._key)
 
     def _learn_secrets(self) -> None:
         pairs = [pair for source in self.registry.sources for pair in source.secrets.items()]

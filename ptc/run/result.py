@@ -71,7 +71,7 @@ def make_result(
     event.value, event.images = redactor.value(draft.value), draft.images
     event.answered = draft.answered
     event.output = redactor.text("".join(draft.output)) if draft.output else ""
-    event.seconds = round(time.monotonic() - run.began, 6)
+    event.seconds = int((time.monotonic() - run.began) * 1e6) / 1e6
     if draft.shown is not None:
         shown: str | None = redactor.text(draft.shown)
     elif event.value is None or isinstance(event.value, str):

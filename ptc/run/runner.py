@@ -11,17 +11,15 @@ from ptc.limits import Limits
 from ptc.log.events import Error, RunStarted
 from ptc.log.history import History, LoggedRun
 from ptc.log.journal import Journal
-from ptc.log.shapes import SessionShapes
 from ptc.log.watchers import CallFeed, Watcher
 from ptc.pipeline.call import Call, Scope
 from ptc.pipeline.control import RunControl
 from ptc.pipeline.pipeline import Pipeline
 from ptc.run import answers, resume
-from ptc.run.advice import Adviser
 from ptc.run.announcer import Announcer
 from ptc.run.direct import DirectDriver
 from ptc.run.final_answer import AnswerCheck
-from ptc.run.positional import ParameterLookup
+from ptc.run.lookups import Lookups
 from ptc.run.preview import Preview
 from ptc.run.program import ProgramDriver
 from ptc.run.resources import Resources
@@ -55,9 +53,7 @@ class Runner:
         """The runs that can be resumed, and whether each was parked as opposed to cut off."""
         self.expires = math.inf
         """No parked call expires before this time."""
-        self._outer, journal = outer, session.journal
-        self._feed, self._shapes = CallFeed(journal, session.watchers), SessionShapes(journal)
-        self._parameters = ParameterLookup(journal)
+        self._outer, self._lookups, self._watched = outer, Lookups(session.journal), False
         self._runs = 0
         self._active: dict[RunControl, asyncio.Future[None]] = {}
         self._preview: Preview | None = None
@@ -75,12 +71,17 @@ class Runner:
         """Number a new run, and log its start."""
         session = self.session
         self._runs += 1
-        if session.watchers:
-            self._feed.start()
+        self._feed_watchers()
         session.journal.append(
             start := RunStarted(self._runs, time.time(), ref=ref and encodable(ref), **what)
         )
         return start
+
+    def _feed_watchers(self) -> None:
+        """A session that has never had watchers is spared the cost."""
+        if (session := self.session).watchers and not self._watched:
+            self._watched = True
+            session.journal.subscribers.append(CallFeed(session.journal, session.watchers))
 
     async def refuse(self, ref: str | None, code: str, message: str) -> Result:
         return await self.execute(self.start(ref), stop=Error(code, message))
@@ -97,8 +98,8 @@ class Runner:
         The model reads a `late` result only with that of its next run.
         """
         session = self.session
-        if logged and session.watchers:
-            self._feed.start()
+        if logged:
+            self._feed_watchers()
         run = Run(scope := self._scope(start, logged), session.pipeline, logged)
         # The model writes its next program before it has read a late result, and may repeat these writes in it.
         run.late = run.draft.troubled = late
@@ -109,8 +110,7 @@ class Runner:
             driver = DirectDriver(run, start.call)
             scope.control.over.add_done_callback(lambda _: self._park_those_behind(scope.control))
         else:
-            adviser = Adviser(run, session.runtime, self._shapes, self._parameters)
-            driver = ProgramDriver(run, start, session.runtime, session.variables, adviser)
+            driver = ProgramDriver(run, start, session.runtime, session.variables, self._lookups)
             driver.answer_check = session.answer_check
             driver.previewed = self._preview.end(scope) if self._preview and not logged else None
         if self._preview:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import os
+import weakref
 from collections.abc import Awaitable, Callable
 from typing import Annotated, Any, Literal, NoReturn, TypedDict, TypeVar, Unpack, overload
 
@@ -19,6 +20,7 @@ from ptc.tools.encoding import copied
 
 F = TypeVar("F", bound=Callable[..., Any])
 _MARK = "__ptc_tool__"
+_wrappers: weakref.WeakSet[Callable[..., Any]] = weakref.WeakSet()
 
 
 class Flags(TypedDict, total=False):
@@ -65,7 +67,7 @@ def as_tool(function: Callable[..., Any] | Tool) -> Tool:
     if fields["name"] == "<lambda>":
         raise SettingsError('a lambda has no name to be called by; pass ptc.tool(the_lambda, name="...")')
     parameters, result = Parameters(signature), Result(signature)
-    call, convert, encode = as_async(function), parameters.convert, result.encode
+    call, convert, encode = as_async(_unwrapped(function)), parameters.convert, result.encode
     injected, positional = signature.context, signature.positional
 
     async def handler(arguments: Arguments, context: Context) -> Any:
@@ -138,7 +140,15 @@ def _wrapper(function: Callable[..., Any]) -> Callable[..., Any]:
     def calling(*args: Any, **keywords: Any) -> Any:
         return function(*args, **keywords)
 
-    return functools.wraps(function)(awaiting if inspect.iscoroutinefunction(function) else calling)
+    wrapper = functools.wraps(function)(awaiting if inspect.iscoroutinefunction(function) else calling)
+    _wrappers.add(wrapper)
+    return wrapper
+
+
+def _unwrapped(function: Any) -> Any:
+    """The function behind a wrapper of ours, which would only slow each call."""
+    is_ours = inspect.isfunction(function) and function in _wrappers
+    return function.__wrapped__ if is_ours else function
 
 
 def _options(function: Any) -> dict[str, Any] | None:

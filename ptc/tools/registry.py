@@ -34,6 +34,11 @@ class RegisteredTool:
         self._sdk, self._all_rules = sdk, rules
 
     @cached_property
+    def may_ask(self) -> bool:
+        """Whether the tool or a rule can make a call of it need approval, or forbid it."""
+        return self.tool.approval != "allow" or bool(self.rules or self.tool.review)
+
+    @cached_property
     def arguments(self) -> Validator:
         return Validator(self.tool.input_schema, arguments=True)
 

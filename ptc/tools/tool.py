@@ -134,7 +134,7 @@ class Context:
         return self._call.concern
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, kw_only=True, slots=True, weakref_slot=True)
 class Tool:
     """One callable thing, under its source's own names.
 

@@ -107,7 +107,13 @@ class Pool:
 
     async def report(self) -> Report:
         """What the start-up probe found. No worker starts if it holds a refusal."""
-        return await self._server.wait_for(self._server.report)
+        report = self._server.report
+        return report.result() if report.done() else await self._server.wait_for(report)
+
+    def wake(self) -> None:
+        """Wake the spare that `take` would give."""
+        if self._spares and self._spares[0].done():
+            self._spares[0].result().wake()
 
     async def take(self) -> Worker:
         """A worker that has run no program yet. Raises `WireError` if none starts."""
@@ -116,7 +122,11 @@ class Pool:
             spare = self._spares.popleft() if self._spares else self._spare()
             self._schedule_maintenance(_LATER_SECONDS if len(self._spares) > 1 else _SOON_SECONDS)
             try:
-                worker = await self._server.wait_for(spare, _UNRESPONSIVE_SECONDS)
+                worker = (
+                    spare.result()
+                    if spare.done()
+                    else await self._server.wait_for(spare, _UNRESPONSIVE_SECONDS)
+                )
             except asyncio.CancelledError:
                 self._spares.appendleft(spare)
                 raise

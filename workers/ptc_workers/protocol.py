@@ -126,6 +126,13 @@ class Inspect(Message, tag=True):
     version: int
 
 
+class Wake(Message, tag=True):
+    """Says, between runs, that a `Run` may be about to come. It has no answer and no effect.
+
+    A process that has slept takes longer to wake than the host takes to prepare the run, so the two overlap.
+    """
+
+
 class Needs(Message, tag=True):
     names: list[str]
     """As in `Done.left`, but without the variables that the worker has."""
@@ -273,5 +280,5 @@ class Done(Message, tag=True):
     """
 
 
-HostFrame = Run | Batch | Abort | Look | Inspect
+HostFrame = Run | Batch | Abort | Look | Inspect | Wake
 GuestFrame = Ready | Hold | Output | Step | Done | Outlook | Needs

@@ -12,7 +12,6 @@ import os
 import select
 import signal
 import socket
-import sys
 from typing import NoReturn
 
 import msgspec
@@ -21,38 +20,13 @@ from ptc_workers import confine, packages, scratch
 from ptc_workers.confine import paths
 from ptc_workers.guest import pictures
 from ptc_workers.guest.runner import Runner
-from ptc_workers.protocol import ORDER_BYTES, VERSION, Batch, Bindings, Ready, Run
+from ptc_workers.guest.warm_up import warm_up
+from ptc_workers.protocol import ORDER_BYTES, Ready
 from ptc_workers.wire import Channel, WireError
 
 _COMMON = "collections dataclasses datetime decimal functools itertools math re string textwrap typing"
 _REAP_SECONDS = 0.05
-_WARM_UP_PROGRAM = """
-rows = [await tools.t(n=1), *await asyncio.gather(tools.t(n="a"), tools.t(n=[2]))]
-for row in rows:
-    print(f"{row['a']}")
-{"sum": sum(row["a"] for row in rows) + 1}
-"""
-
-
-class _WarmUpHost:
-    """The host of a throwaway first program. A fork's first run is slow, as it copies each page it touches."""
-
-    def __init__(self) -> None:
-        row = {"a": 1}
-        self._frames = [
-            Run(-1, _WARM_UP_PROGRAM, "0", 1 << 20, Bindings(["t"], []), version=VERSION),
-            Batch([(1, row, None)]),
-            Batch([(2, row, None), (3, row, None)]),
-        ]
-
-    def send(self, payload: bytes) -> None:
-        pass
-
-    def ask(self, payload: bytes) -> bytes:
-        return self.receive()
-
-    def receive(self) -> bytes:
-        return msgspec.json.encode(self._frames.pop(0))
+_WARM_UPS = 8
 
 
 def main(control: socket.socket, scratch_root: str, confinement: str, policy: str, *imports: str) -> NoReturn:
@@ -73,6 +47,7 @@ def main(control: socket.socket, scratch_root: str, confinement: str, policy: st
         report = confine.Report(backend=confinement, level="none", gaps=[], refusal=f"{error}{hint}")
     for name in os.environ.keys() - {"TZ"}:
         del os.environ[name]
+    warm_up(runner, _WARM_UPS)
     gc.freeze()
     with contextlib.suppress(ConnectionError):
         Channel(control).send(msgspec.json.encode(report))
@@ -126,14 +101,12 @@ def _work(
     connection: socket.socket, backend: confine.Confinement, runner: Runner, root: str | None
 ) -> NoReturn:
     try:
-        os.dup2(sys.stdout.fileno(), sys.stderr.fileno())
+        os.dup2(1, 2)  # The server's standard error is the host's.
         channel = Channel(connection)
         runner.files.router.scratch = own = scratch.enter(root) if root else None
         packages.enter_worker()
         backend.apply()
-        runner.attach(_WarmUpHost())
-        runner.serve_one()
-        runner.reset()
+        warm_up(runner)
         runner.attach(channel)
         channel.send(msgspec.json.encode(Ready(os.getpid(), own, packages.loaded.address_bytes)))
         with contextlib.suppress(WireError):

@@ -56,12 +56,12 @@ class Spinner:
         self._spins = range(polls)
         poller = select.poll()
         poller.register(connection, select.POLLIN)
-        self._poll = poller.poll
+        self.poll = poller.poll
         self._skips = self._skips_left = 0
 
     def spin(self, then_block_ms: int = 0) -> bool:
         """Whether the socket became readable."""
-        poll = self._poll
+        poll = self.poll
         if self._skips_left:
             self._skips_left -= 1
             return bool(then_block_ms and poll(then_block_ms))
@@ -85,14 +85,10 @@ class Channel:
     def send(self, payload: bytes) -> None:
         self._socket.sendall(frame(payload))
 
-    def ask(self, payload: bytes) -> bytes:
-        """Send, and receive an answer that is likely to come at once."""
-        self.send(payload)
-        self._spinner.spin()
-        return self.receive()
-
-    def receive(self) -> bytes:
-        """The next payload. Raises `WireError` once the host has hung up."""
+    def receive(self, *, soon: bool = False) -> bytes:
+        """The next payload, which may be expected `soon`. Raises `WireError` once the host has hung up."""
+        if soon:
+            self._spinner.spin()
         header = self._stream.read(HEADER_BYTES)
         if len(header) < HEADER_BYTES:
             raise WireError("the host is gone")

@@ -12,13 +12,14 @@ import msgspec
 
 from ptc_workers import scratch
 from ptc_workers.peer import Peer
-from ptc_workers.protocol import GuestFrame, HostFrame, Ready
-from ptc_workers.wire import WireError
+from ptc_workers.protocol import GuestFrame, HostFrame, Ready, Wake
+from ptc_workers.wire import WireError, frame
 
 KERNEL_LIMITS_MEMORY = sys.platform == "linux"
 
 _MEASURE_SECONDS = 0.1
 _encode = msgspec.json.Encoder().encode
+_WAKE = frame(_encode(Wake()))
 _decode: Callable[[bytes], GuestFrame] = msgspec.json.Decoder(GuestFrame).decode
 
 
@@ -38,11 +39,12 @@ class Worker(Peer):
 
     def alive(self) -> bool:
         """Whether an idle worker is still running, and has sent nothing since its last run."""
-        try:
-            self.connection.recv(1)
-        except OSError as error:
-            return isinstance(error, BlockingIOError) and not self._payloads
-        return False
+        return self.connection.fileno() >= 0 and not (self._payloads or self._spinner.poll(0))
+
+    def wake(self) -> None:
+        """Tell an idle worker that a run may be about to come."""
+        with contextlib.suppress(OSError):
+            self.connection.send(_WAKE)
 
     async def receive(self, *, soon: bool = True) -> GuestFrame:
         """Raises `WireError` when the worker has died, or sends anything but a frame of the protocol."""
@@ -57,6 +59,7 @@ class Worker(Peer):
         if not isinstance(first, Ready):
             raise WireError("it did not start")
         self.pid, self._scratch, self._package_bytes = first.pid, first.scratch, first.package_bytes
+        self._yield_at = 0
 
     def limit(self, memory: int, max_frame: int, scratch_bytes: int = 1 << 30) -> None:
         """Cap the worker's address space beyond its packages, the size of its frames, and that of its files."""

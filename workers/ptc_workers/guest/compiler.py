@@ -10,6 +10,7 @@ import ast
 import builtins
 import dis
 import inspect
+import re
 from collections.abc import Iterable, Iterator, Mapping, Set
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
@@ -20,6 +21,7 @@ VALUE = "__value__"
 ECHO = "__echo__"
 _KEEP, _LOCALS = "__keep__", "__locals__"
 
+_AWAIT = re.compile(r"\bawait\b")
 _SCALARS = (int, float, str, bool, type(None))
 _OWN_LOCALS = inspect.CO_OPTIMIZED | inspect.CO_NEWLOCALS
 
@@ -79,12 +81,15 @@ class Exposure:
         return self._everything or any(name.partition(".")[0] in self._reflective for name in mentioned)
 
 
-def compile_program(tree: ast.Module, name: str, namespace: Mapping[str, Any], exposure: Exposure) -> Program:
+def compile_program(
+    tree: ast.Module, source: str, name: str, namespace: Mapping[str, Any], exposure: Exposure
+) -> Program:
     """Changes `tree`. Raises `SyntaxError`."""
     _capture_value(tree.body)
     statements = list(own_statements(tree.body))
     returns = any(isinstance(statement, ast.Return) for statement in statements)
-    hot = exposure.private(_local_candidates(statements, namespace))
+    hot = _local_candidates(statements, source, namespace)
+    hot = hot and exposure.private(hot)
     if not returns and (
         not hot or ast.get_docstring(tree) is not None or any(map(_needs_module, statements))
     ):
@@ -129,15 +134,14 @@ def _capture_value(body: list[ast.stmt]) -> None:
             _capture_value(guarded)
 
 
-def _local_candidates(statements: list[Any], namespace: Mapping[str, Any]) -> set[str]:
+def _local_candidates(statements: list[Any], source: str, namespace: Mapping[str, Any]) -> set[str]:
     """The names that top-level loops assign, and that would behave the same as locals."""
     names: set[str] = set()
-    for statement in statements:
-        if isinstance(statement, ast.For | ast.While):
-            nodes = list(ast.walk(statement))
-            # A loop that awaits spends its time waiting anyway.
-            if not any(isinstance(node, ast.Await) for node in nodes):
-                names.update(n.id for n in nodes if type(n) is ast.Name and type(n.ctx) is ast.Store)
+    lines = source.split("\n")
+    for loop in (statement for statement in statements if type(statement) in (ast.For, ast.While)):
+        # A loop that awaits spends its time waiting anyway. Its text is much quicker to search than its tree.
+        if not _AWAIT.search("\n".join(lines[loop.lineno - 1 : loop.end_lineno])):
+            names.update(n.id for n in ast.walk(loop) if type(n) is ast.Name and type(n.ctx) is ast.Store)
     for statement in statements if names else ():
         # Reading an unset local raises another error than reading an unset global, and these could catch it.
         if isinstance(statement, ast.Try | ast.TryStar | ast.With | ast.AsyncWith):

@@ -35,8 +35,7 @@ _EAGER_LINES = 1000
 
 class Wire(Protocol):
     def send(self, payload: bytes) -> None: ...
-    def receive(self) -> bytes: ...
-    def ask(self, payload: bytes) -> bytes: ...
+    def receive(self, *, soon: bool = False) -> bytes: ...
 
 
 class Waiter(Protocol):
@@ -67,11 +66,9 @@ class Link:
     def send(self, frame: GuestFrame) -> None:
         self.wire.send(_encode(frame))
 
-    def receive(self) -> Any:
-        return self._past_looks(_decode(self.wire.receive()))
-
-    def _past_looks(self, frame: Any) -> Any:
+    def receive(self, *, soon: bool = False) -> Any:
         """Answer each `Look`, and return the first other frame."""
+        frame = _decode(self.wire.receive(soon=soon))
         while type(frame) is Look:
             # While the link is closed, nothing that the scout does can reach the host.
             was_open, self.open, self.max_frame = self.open, False, frame.max_frame
@@ -146,7 +143,8 @@ class Link:
 
     def _exchange(self, payload: bytes) -> Batch:
         self.stdout.flush()
-        batch: Batch = self._past_looks(_decode(self.wire.ask(payload)))
+        self.wire.send(payload)
+        batch: Batch = self.receive(soon=True)
         self.clock.begin_turn(batch.clock, batch.paused)
         if batch.seed:
             self.random.reseed(batch.seed)

@@ -207,7 +207,6 @@ class Loop(asyncio.BaseEventLoop):
             Runner=lambda **_: contextlib.nullcontext(runner),
         )
         sys.set_asyncgen_hooks(finalizer=self._close_generator)
-        asyncio._set_running_loop(self)
 
     def _close_generator(self, generator: AsyncGenerator[Any, Any]) -> None:
         self.call_soon(self.create_task, generator.aclose())

@@ -43,6 +43,7 @@ IN_WORKSPACE = IN_SCRATCH - {
 _BUILTINS = frozenset({"open", "input", "breakpoint"})
 _SUSPECTS = frozenset(name.rpartition(".")[2] for name in [*_NEEDS, *_INSTEAD])
 _IMPORTED = re.compile(r"from +([\w.]+) +import|import +(.*)")
+_DOTTED = re.compile(r"[\w.]+")
 _IMPORT_ERRORS = frozenset({"ImportError", "ModuleNotFoundError"})
 
 
@@ -129,7 +130,7 @@ def enforce(
 
     Walking a tree takes longer than compiling it, so only a program whose names give cause is walked.
     """
-    imported = {word for hit in _IMPORTED.findall(source) for word in re.findall(r"[\w.]+", "".join(hit))}
+    imported = {word for hit in _IMPORTED.findall(source) for word in _DOTTED.findall("".join(hit))}
     if mentioned & _SUSPECTS or (imported & mentioned) - modules:
         tree = ast.parse(source)
         bound = {

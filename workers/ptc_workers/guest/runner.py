@@ -43,11 +43,14 @@ from ptc_workers.protocol import (
     Needs,
     Outlook,
     Run,
+    Wake,
 )
 
 _DYNAMIC = frozenset({"getattr", "vars", "eval", "exec", "attrgetter", "methodcaller"})
 _BUILT_ON_NUMPY = frozenset({"pandas", "matplotlib"})
 """Programs that use these import NumPy as a matter of course."""
+_REHEARSAL = "n = 0\nfor i in range(3):\n    n = await tools.t(n=n + 1)\nn"
+"""Compiled on `Wake` and never run, to bring the compiler back into the processor's caches."""
 _RESERVE_BYTES = 16 << 20
 _OWN_FRAMES = 30
 _DATA = (str, int, float, bool, type(None))
@@ -77,6 +80,7 @@ class Runner:
         self.reset()
 
         sys.setrecursionlimit(sys.getrecursionlimit() + _OWN_FRAMES)
+        self._loop.install()
         link.clock.install()
         link.random.install()
         link.guesses.install()
@@ -104,7 +108,8 @@ class Runner:
 
     def attach(self, wire: Wire) -> None:
         self._link.wire = wire
-        self._loop.install()
+        # A fork forgets its running loop, and packages change the warning filters as they load.
+        asyncio._set_running_loop(self._loop)
         vars(sys).update(__stdout__=self._link.stdout, __stderr__=self._link.stdout)
         warnings.simplefilter("ignore")
         warnings.simplefilter("default", UserWarning)
@@ -113,10 +118,14 @@ class Runner:
 
     def serve_one(self) -> None:
         link = self._link
-        run: Run | Inspect = link.receive()
+        run: Run | Inspect | Wake = link.receive()
+        while type(run) is Wake:
+            compile_program(parse(_REHEARSAL, "")[1], _REHEARSAL, "", {}, self._exposure)
+            run = link.receive(soon=True)
         if isinstance(run, Inspect):
             link.send(Needs(self._needs(run)))
             return
+        assert type(run) is Run
         if run.bindings:
             self._sdk.bind(run.bindings)
         answer.offer(run.answer)
@@ -167,7 +176,7 @@ class Runner:
             reached = (
                 self._tool_names.rewrite(tree, source, self._namespace) if run.version > 1 else Reached()
             )
-            program = compile_program(tree, self._name, self._namespace, self._exposure)
+            program = compile_program(tree, source, self._name, self._namespace, self._exposure)
         except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
             return Done(run.run, failure=syntax_failure(error, run.code))
         linecache.cache[self._name] = (len(source), None, source.splitlines(keepends=True), self._name)
@@ -185,11 +194,9 @@ class Runner:
                 failure.message += " Nothing ran."
                 return Done(run.run, failure=failure)
 
-        ready = vars(builtins)
-        defined = [
-            n for n in mentioned if n in self._namespace and self._namespace[n] is not ready.get(n, ready)
-        ]
-        hold = Hold(run.run, source, sorted({*defined, *program.fast} & self._namespace.keys()))
+        ready, namespace = vars(builtins), self._namespace
+        defined = [n for n in namespace.keys() & mentioned if namespace[n] is not ready.get(n, ready)]
+        hold = Hold(run.run, source, sorted({*defined, *program.fast} & namespace.keys()))
         writes = self._can_write(source, mentioned)
         checked = run.check == "always" or (run.check == "writes" and writes)
         if checked:

@@ -118,7 +118,8 @@ class Sdk:
             encoded, types = encode_arguments(args, allow_bytes=path in self._take_bytes)
         except NoJsonForm as error:
             raise self._invalid(path, f"cannot be sent {error}") from None
-        return Request(0, path, msgspec.Raw(encoded), 0, *flags, types=types)  # type: ignore[arg-type]
+        again, raw = flags
+        return Request(0, path, msgspec.Raw(encoded), 0, again, raw, [], types)  # type: ignore[arg-type]
 
     def _by_name(self, path: str, positional: tuple[Any, ...], args: dict[str, Any]) -> dict[str, Any]:
         if self._version < 2:
@@ -148,14 +149,15 @@ class Sdk:
             self.files.drafts.save_dropped()
         request = self.request(path, positional, args, flags)
         encoded: Any = request.args
-        drawn = []
-        if path in self.writes and self._link.drawn:
-            drawn = self._link.drawn.pieces(msgspec.json.decode(encoded))
-        if len(encoded) + sum(len(piece) + 3 for piece in drawn) > self._link.max_frame - _REQUEST_OVERHEAD:
-            size = f"{len(encoded):,} bytes, and the limit is {self._link.max_frame:,}"
+        link, room = self._link, self._link.max_frame - _REQUEST_OVERHEAD
+        if path in self.writes and link.drawn:
+            request.drawn = link.drawn.pieces(msgspec.json.decode(encoded))
+            room -= sum(len(piece) + 3 for piece in request.drawn)
+        if len(encoded) > room:
+            size = f"{len(encoded):,} bytes, and the limit is {link.max_frame:,}"
             raise ToolError(f"the arguments of tools.{path}() are {size}", "LIMIT", path)
-        request.line, request.drawn = line_in(self._filename, sys._getframe(2)), drawn
-        return PendingCall(self._link, request)
+        request.line = line_in(self._filename, sys._getframe(2))
+        return PendingCall(link, request)
 
     def unknown(self, path: str) -> UnknownTool:
         return UnknownTool(self._link.look_up(Lookup("unknown", path)), "UNKNOWN_TOOL", path)

@@ -85,6 +85,8 @@ def encode_arguments(args: dict[str, Any], *, allow_bytes: bool = False) -> tupl
 
     The table says where bytes and decimals are.
     """
+    if encoded := _as_json(args):
+        return encoded, {}
 
     def refuse(value: Any) -> Any:
         if allow_bytes and isinstance(value, bytes | bytearray | memoryview):
@@ -100,8 +102,6 @@ def encode_arguments(args: dict[str, Any], *, allow_bytes: bool = False) -> tupl
         raise NoJsonForm(f"{what}, which has no JSON form{hint}")
 
     try:
-        if encoded := _as_json(args):
-            return encoded, {}
         converted = _convert(args, refuse)
         return _encode(converted), locate(converted)
     except RecursionError:
