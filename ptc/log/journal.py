@@ -27,6 +27,8 @@ Subscriber = Callable[[BaseEvent], object]
 """Gets each event with its real secrets, and must neither change it nor wait."""
 
 _QUICK_SECONDS = 0.001
+_QUICK_BYTES = 256_000
+"""Lines of this many bytes take about a millisecond to format and write."""
 _QUICK_SYNCS = 3
 _LONGEST_PAUSE = 0.1
 
@@ -117,7 +119,7 @@ class Journal:
 
         What cannot be written is tried again by the next flush, and `written` raises the error.
         """
-        large = self._encode_pending() > lines.LARGE
+        large = self._encode_pending() > _QUICK_BYTES
         if self._encoded and not self._writing:
             if large or not self.quick:
                 self._write_in_thread()

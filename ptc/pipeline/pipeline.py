@@ -304,14 +304,14 @@ class Pipeline:
             return "parked" if call.phase == "parked" else None
         run = call.run
         call.phase, call.status = "ended", status
-        event = CallEnded(run.number, call.request.n, status, value, error, note=note)
+        request, began = call.request, call.began
+        since, took = (
+            (int((began - run.began) * 1e6), int((time.monotonic() - began) * 1e6)) if began else (0, 0)
+        )
+        args = None if call.args is request.args else call.changed_args
+        event = CallEnded(run.number, request.n, status, value, error, since, took, args, note)
         if types and run.typed:
             event.types = types
-        if call.began:
-            event.began = int((call.began - run.began) * 1e6)
-            event.took = int((time.monotonic() - call.began) * 1e6)
-        if call.args is not call.request.args:
-            event.args = call.changed_args
         if not call.early:
             run.journal.append(event)
         if call.effect:

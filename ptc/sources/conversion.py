@@ -73,7 +73,7 @@ class Parameters:
         scalars = self._scalars
         if scalars is not None:
             for name, value in arguments.items():
-                if (name, type(value)) not in scalars:
+                if type(value) not in scalars.get(name, ()):
                     break
             else:
                 return arguments
@@ -256,9 +256,9 @@ def _shown_default(parameter: Parameter) -> Schema:
     return {}
 
 
-def _scalars(parameters: list[Parameter]) -> frozenset[tuple[str, type]] | None:
-    """The pairs of parameter and type of value that need no conversion. None if pydantic has defaults to fill."""
-    pairs = set()
+def _scalars(parameters: list[Parameter]) -> dict[str, set[type]] | None:
+    """By parameter, the types of value that need no conversion. None if pydantic has defaults to fill."""
+    types = {}
     for parameter in parameters:
         hint = parameter.annotation
         if any(
@@ -267,12 +267,10 @@ def _scalars(parameters: list[Parameter]) -> frozenset[tuple[str, type]] | None:
             return None
         members = get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
         if parameter.kind not in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD):
-            pairs |= {
-                (parameter.name, kind)
-                for kind in (str, int, float, bool, NoneType)
-                if kind in members or hint is Any
+            types[parameter.name] = {
+                kind for kind in (str, int, float, bool, NoneType) if kind in members or hint is Any
             }
-    return frozenset(pairs)
+    return types
 
 
 def _customises_output(node: Any) -> bool:

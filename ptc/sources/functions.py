@@ -74,9 +74,7 @@ def as_tool(function: Callable[..., Any] | Tool) -> Tool:
         keywords = convert(arguments)
         if injected:
             keywords = {**keywords, injected: context}
-        leading: list[Any] = []
-        if positional:
-            leading, keywords = signature.split(keywords)
+        leading, keywords = signature.split(keywords) if positional else ((), keywords)
         try:
             result = await call(*leading, **keywords)
         except (Exception, SystemExit) as error:

@@ -1,10 +1,11 @@
 """A tool call as the program holds it: lazy like a coroutine, and noticed if it is never awaited."""
 
 import asyncio
+import functools
 from collections.abc import Coroutine, Generator, Sequence
 from typing import Any
 
-from ptc_workers.guest.link import Link
+from ptc_workers.guest.link import Link, Waiter
 from ptc_workers.protocol import CallError, Request
 
 _gather = asyncio.gather
@@ -26,8 +27,23 @@ class UnknownTool(ToolError, AttributeError):
     __module__ = "builtins"
 
 
+def _failure(request: Request, error: CallError) -> ToolError:
+    failure = ToolError(error.message, error.code, request.tool, request.line)
+    vars(failure).update(error.details | vars(failure))
+    return failure
+
+
+def _settle(future: asyncio.Future[Any], request: Request, value: Any, error: CallError | None) -> None:
+    if future.done():
+        return
+    if error:
+        future.set_exception(_failure(request, error))
+    else:
+        future.set_result(value)
+
+
 class PendingCall(Coroutine[Any, Any, Any]):
-    __slots__ = ("_future", "_index", "_link", "_steps", "request")
+    __slots__ = ("_link", "_steps", "request")
 
     unstarted: dict["PendingCall", None] = {}
     """The calls that have been made and not yet awaited, oldest first."""
@@ -35,7 +51,6 @@ class PendingCall(Coroutine[Any, Any, Any]):
     def __init__(self, link: Link, request: Request) -> None:
         self.request = request
         self._link = link
-        self._future: asyncio.Future[Any] | None = None
         self._steps: Generator[Any, Any, Any] | None = None
         PendingCall.unstarted[self] = None
 
@@ -48,41 +63,22 @@ class PendingCall(Coroutine[Any, Any, Any]):
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(f"tools.{self.request.tool}() needs `await` before .{name}")
 
-    def start(self, future: asyncio.Future[Any], index: int = -1) -> None:
-        if self._future is not None:
-            raise RuntimeError(f"this call of tools.{self.request.tool} has been awaited already")
+    def start(self, waiter: Waiter) -> None:
+        if (request := self.request).n:
+            raise RuntimeError(f"this call of tools.{request.tool} has been awaited already")
         PendingCall.unstarted.pop(self, None)
-        if not self._link.open:
-            raise asyncio.CancelledError
-        self._future, self._index = future, index
-        self._link.start(self.request, self)
+        self._link.start(request, waiter)
+
+    def start_for(self, future: asyncio.Future[Any]) -> None:
+        self.start(functools.partial(_settle, future))
 
     def cancel(self) -> None:
         PendingCall.unstarted.pop(self, None)
         self._link.cancel(self.request.n)
 
-    def settle(self, value: Any, error: CallError | None) -> None:
-        failure = None
-        if error:
-            failure = ToolError(error.message, error.code, self.request.tool, self.request.line)
-            vars(failure).update(error.details | vars(failure))
-        elif type(value) in (dict, list, str):
-            self._link.guesses.note_result(self.request.tool, value)
-        future = self._future
-        if isinstance(future, Gathering):
-            if failure and future.return_exceptions:
-                self._link.note_trouble()
-            future.settle(self._index, value, failure)
-        elif future is None or future.done():
-            return
-        elif failure:
-            future.set_exception(failure)
-        else:
-            future.set_result(value)
-
     def __await__(self) -> Generator[Any, Any, Any]:
         future: asyncio.Future[Any] = asyncio.Future()
-        self.start(future)
+        self.start_for(future)
         try:
             return (yield from future)
         except asyncio.CancelledError:
@@ -110,12 +106,15 @@ class Gathering(asyncio.Future[list[Any]]):
 
     def __init__(self, calls: Sequence[PendingCall], return_exceptions: bool) -> None:
         super().__init__()
-        self._calls = calls
+        self._calls, self._link = calls, calls[0]._link
         self._values: list[Any] = [None] * len(calls)
         self._missing = len(calls)
         self.return_exceptions = return_exceptions
-        for index, call in enumerate(calls):
-            call.start(self, index)
+        settle = self._settle
+        for call in calls:
+            call.start(settle)
+        self._first = calls[0].request.n
+        """The others have the numbers that follow."""
         # Like `asyncio.gather`, it has started; but if the program ends at once, no call ever leaves.
         PendingCall.unstarted[calls[0]] = None
 
@@ -124,17 +123,19 @@ class Gathering(asyncio.Future[list[Any]]):
         super().add_done_callback(callback, context=context)
 
     def __hash__(self) -> int:
-        return self._calls[0].request.n
+        return self._first
 
-    def settle(self, index: int, value: Any, failure: ToolError | None) -> None:
-        if not index:
+    def _settle(self, request: Request, value: Any, error: CallError | None) -> None:
+        if not (index := request.n - self._first):
             PendingCall.unstarted.pop(self._calls[0], None)
+        if error and self.return_exceptions:
+            self._link.note_trouble()
         if self.done():
             return
-        if failure and not self.return_exceptions:
-            self.set_exception(failure)
+        if error and not self.return_exceptions:
+            self.set_exception(_failure(request, error))
             return
-        self._values[index] = failure or value
+        self._values[index] = _failure(request, error) if error else value
         self._missing -= 1
         if not self._missing:
             self.set_result(self._values)

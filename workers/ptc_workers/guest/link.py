@@ -1,5 +1,6 @@
 """The guest's side of the protocol: what it has to tell the host, and what it still expects."""
 
+import asyncio
 import io
 from collections.abc import Callable
 from threading import get_ident
@@ -31,6 +32,7 @@ _decode: Callable[[bytes], Any] = msgspec.json.Decoder(HostFrame).decode
 
 _OUTPUT_CHUNK = 16_384
 _EAGER_LINES = 1000
+_MAY_HOLD_KEYS = frozenset({dict, list, str})
 
 
 class Wire(Protocol):
@@ -38,8 +40,8 @@ class Wire(Protocol):
     def receive(self, *, soon: bool = False) -> bytes: ...
 
 
-class Waiter(Protocol):
-    def settle(self, value: Any, error: CallError | None) -> None: ...
+Waiter = Callable[[Request, Any, CallError | None], None]
+"""Gets a call's request, and its value or error."""
 
 
 class Link:
@@ -61,7 +63,7 @@ class Link:
         self._count = 0
         self._unsent: dict[int, Request] = {}
         self._cancels: list[int] = []
-        self._waiters: dict[int, Waiter] = {}
+        self._waiters: dict[int, tuple[Request, Waiter]] = {}
 
     def send(self, frame: GuestFrame) -> None:
         self.wire.send(_encode(frame))
@@ -99,11 +101,13 @@ class Link:
         self.troubled = True
 
     def start(self, request: Request, waiter: Waiter) -> None:
+        if not self.open:
+            raise asyncio.CancelledError
         if get_ident() != self.thread:
             raise RuntimeError("only the program's own thread can call tools")
         self._count = request.n = n = self._count + 1
         self._unsent[n] = request
-        self._waiters[n] = waiter
+        self._waiters[n] = request, waiter
 
     def cancel(self, n: int) -> None:
         if self._waiters.pop(n, None):
@@ -132,8 +136,13 @@ class Link:
         batch = self._exchange(payload)
         types = batch.types
         for n, value, error in batch.results:
-            if waiter := waiters.pop(n, None):
-                waiter.settle(restore(value, types[n]) if n in types else value, error)
+            if waiting := waiters.pop(n, None):
+                request, waiter = waiting
+                if n in types:
+                    value = restore(value, types[n])
+                if type(value) in _MAY_HOLD_KEYS:
+                    self.guesses.note_result(request.tool, value)
+                waiter(request, value, error)
 
     def look_up(self, lookup: Lookup) -> str:
         if not self.open or get_ident() != self.thread:

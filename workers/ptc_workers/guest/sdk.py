@@ -30,45 +30,49 @@ class LookupText(str):
 class Node:
     """`tools`, one source, or one tool."""
 
-    __slots__ = ("__dict__", "__flags", "__path", "__sdk")
+    __slots__ = ("__dict__", "__target")
     __spec__ = None
     __path__ = ()
 
     def __init__(self, sdk: "Sdk", path: str, again: bool = False, raw: bool = False) -> None:
-        self.__sdk, self.__path, self.__flags = sdk, path, (again, raw)
+        # In one attribute, since each read of one is slow in a class that has `__getattr__`.
+        self.__target = sdk, path, (again, raw)
 
     def __getattr__(self, name: str) -> Any:
-        sdk, (again, raw) = self.__sdk, self.__flags
+        sdk, own, (again, raw) = self.__target
         if name == "__all__":
             return dir(self)
         if name == "__name__":
-            return self.__path.rpartition(".")[2] or "tools"
+            return own.rpartition(".")[2] or "tools"
         if name.startswith("__") and name.endswith("__"):
             raise AttributeError(name)
-        path = f"{self.__path}.{name}" if self.__path else name
+        path = f"{own}.{name}" if own else name
         if path in sdk.paths or path in sdk.sources:
             node = Node(sdk, path)
-        elif self.__path in sdk.paths and name in ("again", "raw"):
-            node = Node(sdk, self.__path, again or name == "again", raw or name == "raw")
+        elif own in sdk.paths and name in ("again", "raw"):
+            node = Node(sdk, own, again or name == "again", raw or name == "raw")
         else:
             raise sdk.unknown(path)
         vars(self)[name] = node
         return node
 
     def __call__(self, /, *positional: Any, **args: Any) -> PendingCall:
-        return self.__sdk.call(self.__path, positional, args, self.__flags)
+        sdk, path, flags = self.__target
+        return sdk.call(path, positional, args, flags)
 
     def __dir__(self) -> list[str]:
-        prefix = f"{self.__path}." if self.__path else ""
-        return sorted({p[len(prefix) :].partition(".")[0] for p in self.__sdk.paths if p.startswith(prefix)})
+        sdk, path, _ = self.__target
+        prefix = f"{path}." if path else ""
+        return sorted({p[len(prefix) :].partition(".")[0] for p in sdk.paths if p.startswith(prefix)})
 
     def __repr__(self) -> str:
-        return f"<tools.{self.__path}>" if self.__path else "<tools>"
+        return f"<tools.{path}>" if (path := self.__target[1]) else "<tools>"
 
 
 def target_of(node: Any) -> tuple[str, bool, bool]:
     """The path of a `Node`, and whether it has `.again` and `.raw`."""
-    return node._Node__path, *node._Node__flags
+    _, path, flags = node._Node__target
+    return path, *flags
 
 
 class Sdk:

@@ -153,7 +153,7 @@ class Workspace:
             raise PolicyError("open", need="files")
         self._require_own_thread(name)
         future = _Outcome()
-        operator.attrgetter(f"{tool}.{form}".rstrip("."))(self._sdk)(**args).start(future)
+        operator.attrgetter(f"{tool}.{form}".rstrip("."))(self._sdk)(**args).start_for(future)
         self._open.append(future)
         return future
 
