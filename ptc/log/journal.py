@@ -12,6 +12,7 @@ import asyncio
 import contextlib
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 
 from ptc.common.tasks import in_thread
@@ -44,17 +45,19 @@ class Journal:
         self.stored = 0
         """The number of the last event that the store has."""
         self.subscribers: list[Subscriber] = []
-        self._store, self._followers = store, followers
+        self._store, self._followers = store, followers or Followers()
         self._local = self.quick = type(store) is DirectoryStore
         """Whether small writes are made without a thread."""
         self._writer: LogWriter | None = None
         self._closed = False
         self._pending: list[Event] = []
-        self._encoded: list[tuple[int, bytes]] = []
-        """What waits to be written: the number of a flush's last event, and its lines."""
+        self._encoded: deque[tuple[int, bytes]] = deque()
+        """What each flush has encoded, with the number of its last event."""
         self._formatter = lines.LineFormatter()
-        self._tried: tuple[int, bytes] = 0, b""
-        """After a failed write: how many of `_encoded` it had, and its bytes. The next one starts with the same."""
+        self._lines: list[bytes] = []
+        """What has been formatted and not written. After a failed write, the next one starts with the same bytes."""
+        self._formatted = 0
+        """The number of the last event in those lines."""
         self._last_result = self._quick_syncs = 0
         self._writing: asyncio.Future[None] | None = None
         self._lock = threading.Lock()
@@ -88,7 +91,8 @@ class Journal:
         except BaseException:
             writer.close()
             raise
-        self._writer, self.seq, self.stored = writer, reader.seq, reader.seq
+        self._writer = writer
+        self.seq = self.stored = reader.seq
         return history
 
     def append(self, event: Event) -> None:
@@ -119,8 +123,10 @@ class Journal:
 
         What cannot be written is tried again by the next flush, and `written` raises the error.
         """
+        if self.stored == self.seq:
+            return True
         large = self._encode_pending() > _QUICK_BYTES
-        if self._encoded and not self._writing:
+        if not self._writing:
             if large or not self.quick:
                 self._write_in_thread()
                 return False
@@ -128,7 +134,7 @@ class Journal:
                 self._write()
             except LogError:
                 return False
-            if self._followers:
+            if self._followers.waiting:
                 self._followers.wake(self.id)
         return self.stored == self.seq
 
@@ -142,15 +148,13 @@ class Journal:
 
     async def sync(self) -> None:
         """Wait until the events so far would survive a power cut. Raises `LogError`."""
-        self._encode_pending()
-        small = sum(len(chunk) for _, chunk in self._encoded) <= lines.LARGE
+        small = self._encode_pending() <= lines.LARGE and len(self._encoded) <= 1
         busy = self._writing or self._sync_lock.locked()
         if self.quick and self._quick_syncs >= _QUICK_SYNCS and small and not busy:
             self._sync()
         else:
             await in_thread(self._sync)
-        if self._followers:
-            self._followers.wake(self.id)
+        self._followers.wake(self.id)
 
     async def read(self, after: int = 0, reader: LogReader | None = None) -> list[Event]:
         """The events above the number `after` that `reader` has not had, from the store. Raises `LogError`."""
@@ -197,8 +201,7 @@ class Journal:
 
     def _wrote(self, writing: asyncio.Future[None]) -> None:
         failed = writing.exception()
-        if self._followers:
-            self._followers.wake(self.id)
+        self._followers.wake(self.id)
         if writing is self._writing:
             self._writing = None
             if self._encoded and not failed:
@@ -208,25 +211,27 @@ class Journal:
 
     def _write(self, durable: bool = False) -> None:
         with self._lock:
-            if not (waiting := self._encoded[:]):
+            if not (self._encoded or self._lines):
                 return
-            count, data = self._tried
-            new = b"".join([chunk for _, chunk in waiting[count:]])
-            began = time.monotonic()
+            began, size = time.monotonic(), 0
             try:
                 writer = self._writer or self._create()
-                data += self._formatter.format(new, writer, self.redactor)
-                self._tried = len(waiting), data
+                for _ in range(len(self._encoded)):
+                    seq, chunk = self._encoded[0]
+                    self._lines.append(self._formatter.format(chunk, writer, self.redactor))
+                    self._formatted, size = seq, size + len(chunk)
+                    self._encoded.popleft()
+                data = b"".join(self._lines)
                 if durable or self.stored < self._last_result:
                     getattr(writer, "commit", writer.append)(data)
                 else:
                     writer.append(data)
             except OSError as error:
                 raise unwritable(error) from None
-            if self._local and len(new) <= lines.LARGE:
+            if self._local and size <= lines.LARGE:
                 self.quick = time.monotonic() - began < _QUICK_SECONDS
-            del self._encoded[: len(waiting)]
-            self.stored, self._tried = waiting[-1][0], (0, b"")
+            self._lines.clear()
+            self.stored = self._formatted
 
     def _create(self) -> LogWriter:
         """A new log is made by the first write, while the worker is busy with the first program."""

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Protocol
 
 from ptc.errors import LogError
+from ptc.log import files
 
 
 class Records(Protocol):
@@ -53,13 +54,13 @@ class DirectoryRecords:
 
     def put(self, group: str, key: str, data: bytes) -> None:
         path = self._path(group, key)
-        draft = path.with_suffix(f".{os.urandom(8).hex()}")
+        draft = f"{path}.{os.urandom(8).hex()}"
         try:
-            for folder in (self._directory.parent, self._directory, path.parent):
-                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            draft.touch(0o600)
-            draft.write_bytes(key.encode() + b"\n" + data)
-            draft.replace(path)
+            if not path.parent.is_dir():
+                for folder in (self._directory.parent, self._directory, path.parent):
+                    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            files.write_new(draft, key.encode() + b"\n" + data)
+            os.replace(draft, path)
         except OSError as error:
             raise self._unusable(error) from None
 
@@ -67,8 +68,8 @@ class DirectoryRecords:
         return self._read(self._path(group, key)).get(key)
 
     def all(self, group: str) -> dict[str, bytes]:
-        files = (path for path in (self._directory / _hashed(group)).glob("*") if not path.suffix)
-        return {key: data for path in files for key, data in self._read(path).items()}
+        paths = (path for path in (self._directory / _hashed(group)).glob("*") if not path.suffix)
+        return {key: data for path in paths for key, data in self._read(path).items()}
 
     def delete(self, group: str, key: str) -> None:
         try:

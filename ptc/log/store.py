@@ -179,11 +179,13 @@ class FileWriter:
 
     def append(self, data: bytes) -> None:
         try:
-            _write_all(self._descriptor, data)
+            written = os.write(self._descriptor, data)
+            while written < len(data):
+                written += os.write(self._descriptor, memoryview(data)[written:])
         except OSError:
             self.truncate(self.size)
             raise
-        self.size += len(data)
+        self.size += written
 
     def put_value(self, name: str, data: bytes) -> None:
         path = f"{self._values}/{name}"
@@ -198,10 +200,10 @@ class FileWriter:
         self.size = size
 
     def sync(self) -> None:
-        paths = self._unsynced[:]
-        for path in set(paths):
-            files.sync(path)
-        del self._unsynced[: len(paths)]
+        if paths := self._unsynced[:]:
+            for path in set(paths):
+                files.sync(path)
+            del self._unsynced[: len(paths)]
         _sync_data(self._descriptor)
 
     def close(self) -> None:
@@ -219,9 +221,3 @@ def _read(path: str, start: int = 0) -> bytes | None:
         return None
     except OSError as error:
         raise LogError(f"cannot read {path}: {error.strerror}") from None
-
-
-def _write_all(descriptor: int, data: bytes) -> None:
-    written = os.write(descriptor, data)
-    while written < len(data):
-        written += os.write(descriptor, memoryview(data)[written:])

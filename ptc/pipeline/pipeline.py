@@ -83,12 +83,16 @@ class Pipeline:
         try:
             self._validate(call)
             self._queue.enter(call)
-            if call.seq > call.run.journal.stored:
-                await call.run.journal.written(call.seq)
+            journal, entry, wrapped = call.run.journal, call.entry, self._middleware or self.traced
+            # Nobody sees a call before it is logged. The request of a plain write is synced with its start record.
+            if (
+                call.seq > journal.stored
+                and (entry.tool.read_only or entry.may_ask or wrapped)
+                and not journal.flush()
+            ):
+                await journal.written(call.seq)
             try:
-                value = await (
-                    self._with_middleware(call) if self._middleware or self.traced else self._make(call)
-                )
+                value = await (self._with_middleware(call) if wrapped else self._make(call))
             except Changed:
                 value = await self._with_changed_arguments(call)
             if type(value) in _WITHOUT_TEXT:
@@ -314,10 +318,12 @@ class Pipeline:
             event.types = types
         if not call.early:
             run.journal.append(event)
+        self._queue.leave(call)
         if call.effect:
             self.guard.write_ended(call, value)
-            run.journal.flush()
-        self._queue.leave(call)
+            # The end of a lone write goes to a quick store with the event that follows it at once.
+            if self._queue.places or not run.journal.quick:
+                run.journal.flush()
         if self._approvals.gathering:
             self._approvals.moved_on()
         return event

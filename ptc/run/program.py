@@ -155,7 +155,6 @@ class ProgramDriver:
             self._control.end("LIMIT", f"a program may make at most {scope.limits.calls:,} calls", line)
             return
         scope.journal.append(Stepped(scope.number, step.calls, step.cancels, step.lookup, step.clock))
-        stored = scope.journal.flush()
         calls, self._waiting = run.add(step.calls), step
         if self._ahead:
             calls = self._ahead.waits_at(step, calls)
@@ -163,7 +162,7 @@ class ProgramDriver:
             # Nothing else can happen until this call ends, so it needs no task of its own.
             await run.make(calls[0])
         else:
-            if len(calls) > 1 and not stored:
+            if not scope.journal.flush() and len(calls) > 1:
                 # Otherwise each call would wait for the store in a task of its own.
                 await scope.journal.written()
             if calls:
