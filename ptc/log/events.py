@@ -25,7 +25,7 @@ class Error(Struct, frozen=True):
 
 class BaseEvent(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True, gc=False):
     seq: int = 0
-    marks: list[str] = []
+    marks: tuple[str, ...] = ()
     """The marks that replaced secrets in this event, as opposed to text that merely looks like one."""
     seals: str = ""
     """The secrets that `marks` stand for, encrypted. A log of version 1 lacks them."""

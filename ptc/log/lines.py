@@ -64,7 +64,7 @@ class LineFormatter:
         lines = data.split(b"\n")[:-1]
         if redactor and redactor.secrets.may_be_in(data):
             lines = [marked_line(line, redactor) for line in lines]
-        if len(data) > _WORTH_SHARING:
+        if len(data) > _WORTH_SHARING and max(map(len, lines)) > _WORTH_SHARING:
             lines = [
                 self._without_values(line, writer) if len(line) > _WORTH_SHARING else line for line in lines
             ]

@@ -73,10 +73,10 @@ def unmarked(events: Iterable[Event], redactor: Redactor) -> Iterator[Event]:
         if event.seals:
             redactor.unseal_marks(event.seals)
         answer = event.value if isinstance(event, CallEnded) else NULL
-        rest = replace(event, marks=[], seals="", **({} if answer is NULL else {"value": NULL}))
+        rest = replace(event, marks=(), seals="", **({} if answer is NULL else {"value": NULL}))
         encoded, missing = redactor.restore(_encode(rest), event.marks)
         restored = _event(encoded)
-        restored.marks, restored.seals = missing, event.seals if missing else ""
+        restored.marks, restored.seals = tuple(missing), event.seals if missing else ""
         if isinstance(restored, CallEnded):
             # Calls that share one stored answer share its restored form. The entry keeps the answer's id in use.
             if (key := (id(answer), event.seals or str(event.marks))) not in answers:

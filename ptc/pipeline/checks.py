@@ -48,7 +48,7 @@ def check_arguments(call: Call) -> None:
 def _match_types(call: Call) -> str | None:
     """What is wrong with the bytes and decimals that a program passed, if anything."""
     try:
-        call.args, places = call.entry.match_types(call.args, call.request.types)
+        call.args, places = call.entry.match_types(call.args, call.request.types or {})
     except WrongType as error:
         return str(error)
     call.bytes_passed = texts_at(call.args, {"bytes": places})

@@ -118,7 +118,7 @@ def _decision_events(
         for run in history.unfinished:
             if run.coming and run.undecided.keys() & decisions.keys():
                 events.append(shown := copy.deepcopy(run.coming))
-                shown.marks = []
+                shown.marks = ()
                 for id, later in undecided_calls(run.id, shown).items():
                     if id in decisions and (entry := surface.entries.get(later.tool)):
                         decide_coming(later, decisions[id], decide, entry, root or run.id)

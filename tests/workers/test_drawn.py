@@ -83,12 +83,12 @@ async def test_the_date_of_a_time_that_was_computed_from_now_is_not_drawn(host):
 async def test_what_is_short_common_or_not_drawn_by_this_run_is_not_listed(host, expression):
     await host.run(f"{IMPORTS}earlier = str(uuid.uuid4())")
     await host.run(f"time.time(), uuid.uuid4()\nawait tools.save(value={expression})")
-    assert host.requests[0].drawn == []
+    assert host.requests[0].drawn == ()
 
 
 async def test_a_read_lists_nothing(host):
     await host.run(f"{IMPORTS}await tools.echo(value=str(uuid.uuid4()))")
-    assert host.requests[0].drawn == []
+    assert host.requests[0].drawn == ()
 
 
 async def test_each_of_many_writes_lists_its_own_values_and_none_of_the_text_around_them(host):

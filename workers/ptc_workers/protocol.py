@@ -167,12 +167,12 @@ class Request(Message):
     line: int = 0
     again: bool = False
     raw: bool = False
-    drawn: list[str] = []
+    drawn: tuple[str, ...] = ()
     """For a write, the pieces of `args` that this run drew from `uuid`, `secrets` or the clock, longest first.
 
     Each is a substring of a string or key, or the whole JSON text of a number.
     """
-    types: Types = {}
+    types: Types | None = None
 
 
 def call_key(request: Request) -> str:

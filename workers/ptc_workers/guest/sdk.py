@@ -123,7 +123,7 @@ class Sdk:
         except NoJsonForm as error:
             raise self._invalid(path, f"cannot be sent {error}") from None
         again, raw = flags
-        return Request(0, path, msgspec.Raw(encoded), 0, again, raw, [], types)  # type: ignore[arg-type]
+        return Request(0, path, msgspec.Raw(encoded), 0, again, raw, (), types or None)  # type: ignore[arg-type]
 
     def _by_name(self, path: str, positional: tuple[Any, ...], args: dict[str, Any]) -> dict[str, Any]:
         if self._version < 2:
@@ -155,7 +155,7 @@ class Sdk:
         encoded: Any = request.args
         link, room = self._link, self._link.max_frame - _REQUEST_OVERHEAD
         if path in self.writes and link.drawn:
-            request.drawn = link.drawn.pieces(msgspec.json.decode(encoded))
+            request.drawn = tuple(link.drawn.pieces(msgspec.json.decode(encoded)))
             room -= sum(len(piece) + 3 for piece in request.drawn)
         if len(encoded) > room:
             size = f"{len(encoded):,} bytes, and the limit is {link.max_frame:,}"
