@@ -31,6 +31,11 @@ _MAX_REPLY_BYTES = 1 << 20
 _NAME = re.compile(r"[\w\x80-\U0010ffff]+")
 
 
+def names_in(source: str) -> set[str]:
+    """Each word that could be a name, as Python would read it."""
+    return set(_NAME.findall(unicodedata.normalize("NFKC", source)))
+
+
 class CheckerLost(Exception):
     """The check gave no result. The message says why, and the next check starts a new process."""
 
@@ -133,11 +138,13 @@ class Checker:
         """Start the process in the background. A failure is left for the next check to meet."""
         self._detach(self._warm())
 
+    def start(self, sdk: Sdk, source: str, defined: Iterable[str] = ()) -> asyncio.Task[list[Finding]]:
+        """Start a check. Await it only through `asyncio.shield`, since cancelling it ends the warm process."""
+        return self._detach(self._check(sdk, source, list(defined)))
+
     async def check(self, sdk: Sdk, source: str, defined: Iterable[str] = ()) -> list[Finding]:
         """The findings in `source`, by line. `defined` are the names that earlier runs left."""
-        # Abandoning an exchange halfway would cost every session the warm process.
-        findings = await asyncio.shield(self._detach(self._check(sdk, source, list(defined))))
-        return [_with_suggestion(finding, sdk) for finding in findings]
+        return await asyncio.shield(self.start(sdk, source, defined))
 
     async def close(self) -> None:
         """End the process. Checks that are under way, and later ones, raise `CheckerLost`."""
@@ -161,11 +168,12 @@ class Checker:
         if sdk not in self._keys:
             self._keys[sdk] = _ToolKeys(sdk.specs)
         # Only the tools whose names occur in the program are typed, so the size of the SDK does not matter.
-        names = set(_NAME.findall(unicodedata.normalize("NFKC", source)))
+        names = names_in(source)
         keys, sources = self._keys[sdk].named(names), list(self._keys[sdk].sources & names)
         request = {"source": source, "defined": defined, "keys": keys, "sources": sources}
         async with self._loaded(sdk, keys) as process:
-            return await process.ask(request | {"modules": self._modules}, self._seconds)
+            findings = await process.ask(request | {"modules": self._modules}, self._seconds)
+        return [_with_suggestion(finding, sdk) for finding in findings]
 
     @contextlib.asynccontextmanager
     async def _loaded(self, sdk: Sdk, keys: Mapping[str, str]) -> AsyncIterator[_Process]:

@@ -1,10 +1,11 @@
 """What the host tells the model about its program: type findings, and the tools for what it tried by itself."""
 
+import asyncio
 import logging
 import re
 from collections.abc import Sequence
 
-from ptc.checker import CheckerLost, Finding
+from ptc.checker import CheckerLost, Finding, names_in
 from ptc.log.events import Error, Noted
 from ptc.run.resources import Resources
 from ptc.run.run import Run
@@ -35,6 +36,17 @@ class Adviser:
     def __init__(self, run: Run, resources: Resources) -> None:
         self._run, self._surface, self._resources = run, run.scope.surface, resources
         self._findings: Sequence[Finding] = ()
+        self._begun: tuple[str, list[str], asyncio.Task[list[Finding]]] | None = None
+
+    async def begin_check(self, code: str, variables: set[str]) -> None:
+        """Check a program that is likely to need it, while the worker compiles it."""
+        resources, writes = self._resources, self._surface.write_names
+        if resources.check == "never" or not (writes or resources.check == "always"):
+            return
+        if not (names := names_in(code)).isdisjoint(writes) or resources.check == "always":
+            defined = sorted(names & variables)
+            self._begun = code, defined, resources.checker.start(self._surface.sdk, code, defined)
+            await asyncio.sleep(0)
 
     async def type_error(self, hold: Hold) -> Error | None:
         """Why the program must not start. Findings that do not stop it are kept in case it fails."""
@@ -65,6 +77,8 @@ class Adviser:
 
     async def _check(self, hold: Hold) -> Sequence[Finding]:
         try:
+            if self._begun and self._begun[:2] == (hold.source, hold.defined):
+                return await asyncio.shield(self._begun[2])
             return await self._resources.checker.check(self._surface.sdk, hold.source, hold.defined)
         except CheckerLost as error:
             scope, text = self._run.scope, f"the program was not type-checked: {error}"

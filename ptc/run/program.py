@@ -45,7 +45,7 @@ class ProgramDriver:
     ) -> None:
         self._run, self._scope, self._control = run, run.scope, run.control
         self._start, self._resources, self._lookups = start, resources, lookups
-        self._adviser = Adviser(run, resources)
+        self._adviser, self._variables = Adviser(run, resources), variables
         self._worker = ProgramWorker(run, start, resources.leases, variables)
         self.answer_check: AnswerCheck | None = None
         self._talk: Talk | None = None
@@ -94,6 +94,7 @@ class ProgramDriver:
             self._run.add_logged([], self._run.logged)
         await talk.worker.send(frame)
         self._go_live(talk)
+        await self._adviser.begin_check(frame.code, self._variables.left)
         self._scope.journal.flush()
 
     async def _catch_up(self, talk: Talk, logged: LoggedRun) -> None:

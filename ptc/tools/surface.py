@@ -143,6 +143,11 @@ class Surface:
         return Bindings(reads, writes, files=file_tools, take_bytes=take_bytes)
 
     @cached_property
+    def write_names(self) -> frozenset[str]:
+        """The last part of each path in `writing`."""
+        return frozenset(path.rpartition(".")[2] for path in self.writing)
+
+    @cached_property
     def writing(self) -> frozenset[str]:
         """The paths of the tools that write."""
         return frozenset(self.bindings.writes)

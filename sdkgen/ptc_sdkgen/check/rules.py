@@ -28,10 +28,14 @@ _NEEDING_VALUES = (FORMAT, "dumps", "enumerate", "len", "list", "loads", "print"
 
 
 def check(inference: Inference, contract: Contract, source: str, defined: Collection[str]) -> list[Finding]:
-    """The findings in a program that compiles, by line. `defined` are the names that earlier runs left."""
+    """The findings in a program, by line. `defined` are the names that earlier runs left."""
+    try:
+        program = Program(source, defined)
+    except (SyntaxError, ValueError):
+        return []  # The worker reports it.
     certain: dict[Finding, None] = {}
     hints: dict[Finding, None] = {}
-    for finding in _Check(inference, contract, Program(source, defined)).findings():
+    for finding in _Check(inference, contract, program).findings():
         (certain if finding.certain else hints)[finding] = None
         if len(certain) == MAX_CERTAIN:
             break
