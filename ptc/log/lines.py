@@ -8,7 +8,7 @@ lines of version 2 may follow it.
 import functools
 import hashlib
 import re
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator
 from zlib import crc32
 
 import msgspec
@@ -17,7 +17,7 @@ from msgspec import Raw
 from ptc.errors import LogError
 from ptc.log.events import VERSION, CallEnded, Event, Opened
 from ptc.log.redact import Redactor
-from ptc.log.sealing import marked_line, with_sealed_seed
+from ptc.log.sealing import marked_line, with_sealed_seeds
 from ptc.log.store import LogStore, LogWriter
 
 LARGE = 64_000
@@ -36,15 +36,9 @@ _fields = msgspec.json.Decoder(dict[str, Raw]).decode
 _event: Callable[[bytes], Event] = msgspec.json.Decoder(Event).decode
 
 
-def encode(events: Sequence[Event], redactor: Redactor) -> bytes:
+def encode(events: Iterable[Event], redactor: Redactor) -> bytes:
     """One line for each event, still with its secrets and large values."""
-    data = _encoder.encode_lines(events)
-    # Few events have a seed, and this search is quicker than a look at each.
-    return (
-        _encoder.encode_lines([with_sealed_seed(e, redactor) for e in events])
-        if b'"seed":"' in data
-        else data
-    )
+    return _encoder.encode_lines(with_sealed_seeds(events, redactor))
 
 
 def encode_again(event: Event) -> bytes:

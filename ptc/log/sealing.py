@@ -38,10 +38,14 @@ _fields = msgspec.json.Decoder(dict[str, Raw]).decode
 _event: Callable[[bytes], Event] = msgspec.json.Decoder(Event).decode
 
 
-def with_sealed_seed(event: Event, redactor: Redactor) -> Event:
-    if isinstance(event, _SEEDED) and event.seed:
-        return replace(event, seed=_SEALED + redactor.seal(event.seed.encode()))
-    return event
+def with_sealed_seeds(events: Iterable[Any], redactor: Redactor) -> list[Event]:
+    """It sees each event of each call, and `isinstance` is slow for a struct."""
+    return [
+        replace(event, seed=_SEALED + redactor.seal(event.seed.encode()))
+        if type(event) in _SEEDED and event.seed
+        else event
+        for event in events
+    ]
 
 
 def marked_line(line: bytes, redactor: Redactor) -> bytes:
@@ -57,7 +61,7 @@ def marked_line(line: bytes, redactor: Redactor) -> bytes:
 
 def marked(event: Event, redactor: Redactor) -> Event:
     """A copy of the event as a reader of the log gets it."""
-    return _event(marked_line(_encode(with_sealed_seed(event, redactor)), redactor))
+    return _event(marked_line(_encode(with_sealed_seeds([event], redactor)[0]), redactor))
 
 
 def unmarked(events: Iterable[Event], redactor: Redactor) -> Iterator[Event]:

@@ -10,6 +10,7 @@ from uuid import UUID
 
 import msgspec
 import orjson
+from ahocorasick_rs import BytesAhoCorasick
 
 from ptc.errors import ToolError
 from ptc.tools.encoding import encode_result, simplify
@@ -25,6 +26,7 @@ _COPIED_BYTES = 16_384
 """orjson leaves kilobytes unused behind its result, which adds up over the many small ones of a gather."""
 _MAY_BE_TYPED = re.compile(r"'type': '(any|bytes|decimal)'")
 
+_find_nulls = BytesAhoCorasick([b"null"]).find_matches_as_indexes
 _encode = msgspec.json.Encoder().encode
 
 
@@ -41,9 +43,14 @@ def encode_typed(value: Any) -> tuple[msgspec.Raw, Types]:
         if len(encoded) < _COPIED_BYTES:
             encoded = bytes(memoryview(encoded))
         # NaN is written as null, so only a result with a null needs the check for it.
-        return encode_result(value, lambda _: encoded) if b"null" in encoded else msgspec.Raw(encoded), {}
+        return encode_result(value, lambda _: encoded) if _has_null(encoded) else msgspec.Raw(encoded), {}
     types: Types = {}
     return encode_result(value, functools.partial(_encode_noting, types)), types
+
+
+def _has_null(encoded: bytes) -> bool:
+    """`in` stops at the first match, but takes as long as the encoding to rule one out in a large result."""
+    return b"null" in encoded[:_COPIED_BYTES] or (len(encoded) > _COPIED_BYTES and bool(_find_nulls(encoded)))
 
 
 def _encode_noting(types: Types, value: Any) -> bytes:
