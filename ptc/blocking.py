@@ -103,8 +103,8 @@ class BlockingRuntime(_Blocking[Runtime]):
 
     def session(self, **options: Any) -> _Blocking[Session]:
         """A `Session` that is open already."""
-        opening = self.wrapped.session(**_with_threaded_approver(options)).__aenter__
-        return _Blocking(self.thread, self.thread.call(opening))
+        options = _with_threaded_approver(options)
+        return _Blocking(self.thread, self.thread.call(lambda: self.wrapped.session(**options).__aenter__()))
 
     def follow(self, id: str, after: int = 0) -> Iterator[Event]:
         """`Runtime.follow`, for a plain `for` loop."""

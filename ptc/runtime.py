@@ -12,6 +12,7 @@ from ptc.errors import NotPending, PtcError, SessionBusy, SettingsError
 from ptc.limits import Limits
 from ptc.log import archive, copying, nested
 from ptc.log.events import Event
+from ptc.log.ids import new_session_id, session_id_of
 from ptc.log.inbox import PendingCall
 from ptc.log.locations import store_at
 from ptc.log.reader import LogReader
@@ -24,7 +25,7 @@ from ptc.run.final_answer import schema_text
 from ptc.run.resources import Credentials, Resources
 from ptc.run.restore import Replayed, read_with_secrets, replay_session
 from ptc.run.result import Result
-from ptc.session import Session, new_id
+from ptc.session import Session
 from ptc.sources.functions import as_tool
 from ptc.tools import Schema, Source, Tool
 from ptc.tools.registry import Registry
@@ -260,7 +261,7 @@ class Runtime(Resources):
 
         With no approver, a later call of the run is parked too, because a denial could not be taken back.
         """
-        if not (id := call.rpartition(":")[0]):
+        if not (id := session_id_of(call)):
             raise NotPending(f"{call!r} is not the id of a call, which looks like SESSION:1.3")
         root = await in_thread(nested.waiting_root, self.store, id)
         id = root or id
@@ -285,7 +286,7 @@ class Runtime(Resources):
 
     def fork(self, id: str, *, at: int | None = None) -> str:
         """Copy a session, up to and with the event `at`, and return the id of the copy."""
-        copying.fork(self.store, id, at, copy := new_id())
+        copying.fork(self.store, id, at, copy := new_session_id())
         return copy
 
     def delete(self, id: str) -> None:

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import os
 import time
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
@@ -17,6 +16,7 @@ from ptc.errors import OutcomeUnknown, PtcError
 from ptc.limits import Limits
 from ptc.log.events import VERSION, Event, Nested, Opened
 from ptc.log.history import CallRecord, History
+from ptc.log.ids import new_session_id
 from ptc.log.inbox_index import SessionEntries
 from ptc.log.journal import Journal
 from ptc.log.nested import attach
@@ -47,10 +47,6 @@ T = TypeVar("T")
 _decode_object = msgspec.json.Decoder(dict[str, Any]).decode
 
 
-def new_id() -> str:
-    return "%d%02d%02d-%02d%02d%02d-%s" % (*time.gmtime()[:6], os.urandom(5).hex())  # noqa: UP031
-
-
 class Session:
     """Made by `Runtime.session`, and opened with `async with`."""
 
@@ -73,7 +69,7 @@ class Session:
         outer: Call | None = None,
     ) -> None:
         self.runtime = runtime
-        self.id = new_id() if id is None else id
+        self.id = new_session_id() if id is None else id
         self.context = context
         self.limits = limits
         self.credentials = credentials

@@ -17,6 +17,7 @@ from ptc.config.settings import Settings
 from ptc.config.values import expanded
 from ptc.errors import SettingsError, ToolError
 from ptc.log.events import LlmReplied, Replied, UserMessage
+from ptc.log.ids import run_id_of
 from ptc.log.messages import Request
 from ptc.tools import Context, Publish, Schema
 
@@ -86,7 +87,7 @@ class Llm:
 
     def _count(self, ctx: Context) -> None:
         counts = self._calls.setdefault(ctx.session, Counter())
-        run = ctx.call_id.rpartition(".")[0]
+        run = run_id_of(ctx.call_id)
         counts[run] += 1
         if counts[run] > self._max_calls:
             raise ToolError(

@@ -10,7 +10,7 @@ from ptc.bench.plan import BenchSetup, Job
 from ptc.bench.runner import Solver
 from ptc.bench.trial import Bench, Trial
 from ptc.errors import PtcError, SettingsError
-from ptc.sources.threads import in_thread
+from ptc.sources.threads import in_daemon_thread
 
 # An actor mostly waits for a model. Its small share of a CPU leaves room to restart it when a node is lost.
 _ACTOR = {"num_cpus": 0.1, "scheduling_strategy": "SPREAD", "max_restarts": -1, "max_task_retries": 3}
@@ -54,7 +54,7 @@ async def on_ray(plan: BenchSetup, address: str, count: int | None) -> AsyncIter
 
     try:
         # In a thread, so that Ctrl-C ends the long wait for a cluster that is not there.
-        await in_thread(lambda: ray.init(address, logging_level=logging.ERROR, log_to_driver=False))
+        await in_daemon_thread(lambda: ray.init(address, logging_level=logging.ERROR, log_to_driver=False))
     except (OSError, ValueError) as error:
         raise SettingsError(f"cannot join a Ray cluster at {address}: {error}") from None
     try:

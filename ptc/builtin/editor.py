@@ -8,7 +8,7 @@ from ptc.builtin.define import define
 from ptc.builtin.files import Sandboxed, with_line_feeds
 from ptc.common.text import lines
 from ptc.errors import ToolError
-from ptc.sources.threads import in_thread
+from ptc.sources.threads import in_daemon_thread
 from ptc.tools import Arguments, Concern, Context, Publish
 from ptc.tools.tool import FileChange
 
@@ -83,14 +83,18 @@ class Editor(Sandboxed):
             if (resolved := files.permitted(path, ctx, write=False)).is_dir():
                 names = await search.find(files.sandbox, resolved, "**", ignored=False)
                 return _outline(names, len(Path(files.sandbox.display(resolved)).parts) + 2)
-            return _numbered(await in_thread(lambda: files.read(path, ctx)), *view_range or (1, -1))
+            return _numbered(await in_daemon_thread(lambda: files.read(path, ctx)), *view_range or (1, -1))
         if command == "create":
-            await in_thread(lambda: files.write(path, _given(file_text, "file_text"), ctx))
+            await in_daemon_thread(lambda: files.write(path, _given(file_text, "file_text"), ctx))
         elif command == "str_replace":
-            await in_thread(lambda: files.replace(path, _given(old_str, "old_str"), new_str or "", ctx))
+            await in_daemon_thread(
+                lambda: files.replace(path, _given(old_str, "old_str"), new_str or "", ctx)
+            )
         else:
             after, text = _given(insert_line, "insert_line"), _given(new_str, "new_str")
-            await in_thread(lambda: files.write(path, _inserted(files.read(path, ctx), after, text), ctx))
+            await in_daemon_thread(
+                lambda: files.write(path, _inserted(files.read(path, ctx), after, text), ctx)
+            )
         return f"Wrote {path}."
 
 

@@ -14,7 +14,7 @@ from typing import NamedTuple, TypedDict, TypeVar
 from ptc.builtin.globs import narrow
 from ptc.builtin.sandbox import SITE, Sandbox
 from ptc.errors import ToolError
-from ptc.sources.threads import in_thread
+from ptc.sources.threads import in_daemon_thread
 
 T = TypeVar("T")
 
@@ -89,7 +89,7 @@ async def search(
             for number, text in _lines(*(found.get(name, b"") for found in hits))
         ]
 
-    return walk.complete(await in_thread(matches))
+    return walk.complete(await in_daemon_thread(matches))
 
 
 def _utf16_without_bom(path: Path) -> list[str]:

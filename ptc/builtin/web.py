@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypedDict
 from ptc.builtin.define import define
 from ptc.errors import ToolError
 from ptc.sources.fixed import FixedSource
-from ptc.sources.threads import in_thread
+from ptc.sources.threads import in_daemon_thread
 
 if TYPE_CHECKING:
     import httpx
@@ -56,7 +56,7 @@ class Web(FixedSource):
             for _ in range(MAX_REDIRECTS + 1):
                 response, body = await self._get(target)
                 if not response.has_redirect_location:
-                    return await in_thread(partial(_page, str(target), response, body))
+                    return await in_daemon_thread(partial(_page, str(target), response, body))
                 target = target.join(response.headers["location"])
         except (httpx.HTTPError, httpx.InvalidURL, OSError, UnicodeError) as error:
             raise ToolError(f"cannot fetch {url}: {str(error) or type(error).__name__}") from None

@@ -11,7 +11,7 @@ from ptc.builtin import changes, disk, raw, search
 from ptc.builtin.define import define
 from ptc.builtin.files import Sandboxed, explained
 from ptc.builtin.search import Match
-from ptc.sources.threads import in_thread
+from ptc.sources.threads import in_daemon_thread
 from ptc.tools import Arguments, Context, Publish
 from ptc.tools.tool import FileChange
 from ptc.tools.typed_arguments import TEXT_OR_BYTES
@@ -100,7 +100,7 @@ class Workspace(Sandboxed):
         """
         directory = self._files.permitted(path, ctx, write=False)
         if ctx.raw and ignored and pattern in ("", "*"):
-            return await in_thread(partial(self._describe, path, directory, listing=bool(pattern)))  # type: ignore[no-any-return]
+            return await in_daemon_thread(partial(self._describe, path, directory, listing=bool(pattern)))  # type: ignore[no-any-return]
         return await search.find(self._files.sandbox, directory, pattern, ignored)
 
     def _describe(self, path: str, resolved: Path, *, listing: bool) -> Any:

@@ -7,7 +7,7 @@ from ptc.cli.options import Logs
 from ptc.cli.output import out, out_json
 from ptc.cli.parameters import Json, SessionId, option
 from ptc.log import copying
-from ptc.session import new_id
+from ptc.log.ids import new_session_id
 
 
 async def command(
@@ -24,5 +24,5 @@ async def command(
       ptc fork last --at 2
     """
     async with logs.store() as store:
-        copying.fork(store, session_id(store, id), at, copy := new_id())
+        copying.fork(store, session_id(store, id), at, copy := new_session_id())
     return out_json({"session": copy}) if json else out(copy)

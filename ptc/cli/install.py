@@ -11,7 +11,7 @@ from ptc.clients.edits import Edit, change_files, loses_comments
 from ptc.clients.plan import Installation, current, planned
 from ptc.common.text import printable
 from ptc.errors import SettingsError
-from ptc.sources.threads import in_thread
+from ptc.sources.threads import in_daemon_thread
 
 
 async def command(
@@ -81,4 +81,4 @@ async def _confirmed() -> bool:
     if not sys.stdin.isatty():
         return False
     print("\nMake these changes? [y/N] ", end="", file=sys.stderr, flush=True)
-    return (await in_thread(sys.stdin.readline)).strip().lower() in ("y", "yes")
+    return (await in_daemon_thread(sys.stdin.readline)).strip().lower() in ("y", "yes")

@@ -18,6 +18,7 @@ from ptc.errors import NothingToResume, SettingsError
 from ptc.log import archive, nested
 from ptc.log.events import AgentConfigured
 from ptc.log.history import History, LoggedCall
+from ptc.log.ids import numbers_of
 from ptc.pipeline.approval import Change, Deny
 from ptc.run.resumable import require_resumable
 
@@ -131,8 +132,8 @@ def _chosen(yes: Iterable[str], no: Iterable[str], ids: list[str], what: str) ->
 
 def _id(name: str, ids: list[str], what: str) -> str:
     """A number will do, unless the calls of several subagents share it."""
-    short = Counter(id.rpartition(":")[2] for id in ids)
-    numbers = {number if short[number := id.rpartition(":")[2]] == 1 else id: id for id in ids}
+    short = Counter(map(numbers_of, ids))
+    numbers = {number if short[number := numbers_of(id)] == 1 else id: id for id in ids}
     if name not in numbers and name not in ids:
         raise SettingsError(f"no call {name} {what}" + f"; these do: {', '.join(numbers)}" * bool(ids))
     return numbers.get(name, name)

@@ -7,6 +7,7 @@ from ptc.errors import LogError
 from ptc.log import nested
 from ptc.log.events import Nested, Opened
 from ptc.log.history import History
+from ptc.log.ids import session_id_of
 from ptc.log.reader import read_events
 from ptc.log.store import LogStore, Stored
 
@@ -26,7 +27,7 @@ def nested_in(store: LogStore, id: str) -> list[str]:
     own = []
     for child in [event.id for event in read_events(store, id) if isinstance(event, Nested)]:
         with contextlib.suppress(LogError):
-            if (opened := first_event(store, child)) and (opened.parent or "").startswith(f"{id}:"):
+            if (opened := first_event(store, child)) and session_id_of(opened.parent or "") == id:
                 own.append(child)
     return own
 

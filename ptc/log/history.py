@@ -8,6 +8,7 @@ from msgspec import Raw, Struct, json
 from ptc.errors import LogError
 from ptc.log import events
 from ptc.log.events import Event, Status
+from ptc.log.ids import numbers_of, session_id_of
 from ptc.tools import Arguments
 from ptc_workers.protocol import Bindings, Request
 
@@ -239,9 +240,8 @@ class History:
         return self.opened.tenant if self.opened else None
 
     def call(self, id: str) -> LoggedCall | None:
-        session, _, numbers = id.rpartition(":")
-        run, _, n = numbers.partition(".")
-        if session == self.id and run.isdecimal() and n.isdecimal() and int(run) in self.runs:
+        run, _, n = numbers_of(id).partition(".")
+        if session_id_of(id) == self.id and run.isdecimal() and n.isdecimal() and int(run) in self.runs:
             return self.runs[int(run)].calls.get(int(n))
         return None
 

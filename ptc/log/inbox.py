@@ -12,6 +12,7 @@ from msgspec import Struct
 from ptc.errors import LogError, SessionBusy, SessionNotFound, StoreUnavailable
 from ptc.log import archive, nested
 from ptc.log.history import CallRecord, History, LoggedCall, LoggedRun, coming_records
+from ptc.log.ids import numbers_of, session_id_of
 from ptc.log.inbox_index import Entry, InboxIndex
 from ptc.log.records import MemoryRecords, Records
 from ptc.log.store import LogStore
@@ -75,8 +76,7 @@ class Inbox:
         by_session: defaultdict[str, dict[int, Entry]] = defaultdict(dict)
         for run, entry in self.index.all().items():
             if tenant in (None, entry.tenant):
-                session, _, number = run.rpartition(":")
-                by_session[session][int(number)] = entry
+                by_session[session_id_of(run)][int(numbers_of(run))] = entry
         found: list[PendingCall] = []
         for session, entries in by_session.items():
             with self._unless_unreadable(session, [f"{session}:{number}" for number in entries]):

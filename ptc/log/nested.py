@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from ptc.errors import SessionNotFound
 from ptc.log.history import History, LoggedRun
+from ptc.log.ids import session_id_of
 from ptc.log.reader import LogReader, read_events
 from ptc.log.redact import Redactor
 from ptc.log.store import LogStore
@@ -29,7 +30,7 @@ def waiting_root(store: LogStore, id: str) -> str | None:
     """
     if not (parent := getattr(next(read_events(store, id), None), "parent", None)):
         return id
-    outer = parent.rpartition(":")[0]
+    outer = session_id_of(parent)
     with contextlib.suppress(SessionNotFound):
         runs = History(outer, read_events(store, outer)).unfinished
         if any(call.nested == id for run in runs for call in run.open_nested):

@@ -18,6 +18,7 @@ import msgspec
 from ptc.common.tasks import in_thread
 from ptc.errors import LogError, StoreUnavailable
 from ptc.log.history import History, LoggedRun
+from ptc.log.ids import session_id_of
 from ptc.log.journal import Journal
 from ptc.log.reader import read_events
 from ptc.log.records import Records
@@ -79,14 +80,13 @@ class Caller:
     async def unanswered(self, request: str) -> str | None:
         """The id of a run that came to a write for this very request, and whose answer was never sent."""
         records = await self._recent()
-        return next(
-            (run for run, record in records if record.request == request and not record.answered), None
-        )
+        runs = [run for run, record in records.items() if record.request == request and not record.answered]
+        return min(runs, key=lambda run: records[run].time, default=None)
 
     async def _share(self, run: Scope, guard: Guard) -> None:
         record = RunRecord(time.time(), self.requests.get(run.journal.id, ""))
         await in_thread(self._records.put, self._group, run.id, msgspec.json.encode(record))
-        others = await self._elsewhere(dict(await self._recent()), run.journal)
+        others = await self._elsewhere(await self._recent(), run.journal)
         shared = self._shared.setdefault(guard, {})
         for id in shared.keys() - {logged.id for logged, _ in others}:
             guard.forget(id)
@@ -100,7 +100,7 @@ class Caller:
 
         The guard judges by that order whether a write may have been undone. Raises `LogError`.
         """
-        records = dict(await self._recent()) if history.runs else {}
+        records = await self._recent() if history.runs else {}
         own: list[tuple[LoggedRun, RunRecord | None]] = [(run, None) for run in in_order_of_ending(history)]
         others = await self._elsewhere(records, journal)
         for logged, record in heapq.merge(own, others, key=lambda pair: _ended(pair[0])):
@@ -113,7 +113,7 @@ class Caller:
         self, records: dict[str, RunRecord], journal: Journal
     ) -> list[tuple[LoggedRun, RunRecord]]:
         """The runs of the caller's other sessions, in the order in which they ended."""
-        ids = [id for id in records if not id.startswith(f"{journal.id}:")]
+        ids = [id for id in records if session_id_of(id) != journal.id]
         logs = await in_thread(self._read, ids, journal.redactor) if ids else {}
         return [(logged, records[logged.id]) for logged in sorted(logs.values(), key=_ended)]
 
@@ -125,14 +125,13 @@ class Caller:
         guard.add(writes, record.time + GUARD_SECONDS)
         self._shared.setdefault(guard, {})[logged.id] = record.answered, logged.finished
 
-    async def _recent(self) -> list[tuple[str, RunRecord]]:
-        """Oldest first."""
+    async def _recent(self) -> dict[str, RunRecord]:
         answered = set(self._just_answered)
         records = await in_thread(self._without_expired)
         for id in answered & records.keys():
             records[id].answered = True
         self._finished = {id: run for id, run in self._finished.items() if id in records}
-        return sorted(records.items(), key=lambda pair: pair[1].time)
+        return records
 
     def _without_expired(self) -> dict[str, RunRecord]:
         records = {}
@@ -146,7 +145,7 @@ class Caller:
     def _read(self, ids: list[str], redactor: Redactor) -> dict[str, LoggedRun]:
         """The runs from their logs. That of a deleted or damaged session is left out."""
         runs = dict(self._finished)
-        for session in {id.rpartition(":")[0] for id in ids if id not in runs}:
+        for session in {session_id_of(id) for id in ids if id not in runs}:
             try:
                 history = History(session, unmarked(read_events(self._store, session), redactor))
             except StoreUnavailable:

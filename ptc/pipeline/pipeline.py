@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from ptc.common.tasks import Slots, in_thread
+from ptc.common.tasks import BackgroundTasks, Slots, in_thread
 from ptc.errors import LogError, OutcomeUnknown, ToolError
 from ptc.log.events import NULL, CallEnded, CallStarted, CallUndone, Status
 from ptc.log.history import LoggedCall, spelled_call
@@ -75,7 +75,8 @@ class Pipeline:
         self._middleware = middleware
         self._slots = Slots(concurrency)
         self._source_slots = source_slots
-        self._background_jobs: set[asyncio.Future[Any]] = set()
+        self.background_jobs = BackgroundTasks()
+        """Work that a tool leaves running may change what a read gives, so none starts early until it ends."""
 
     async def process(self, call: Call, task: asyncio.Task[Any] | None) -> Outcome:
         """Take one call all the way, in `task`. A call that fails raises nothing."""
@@ -335,14 +336,9 @@ class Pipeline:
         """Changes whenever a write arrives, from any run or nested session."""
         return self._queue.last_write
 
-    def add_background_job(self, job: asyncio.Future[Any]) -> None:
-        """Work that a tool leaves running may change what a read gives, so none starts early until it ends."""
-        self._background_jobs.add(job)
-        job.add_done_callback(self._background_jobs.discard)
-
     def is_quiet(self, besides: Collection[Call]) -> bool:
         """Whether nothing is under way, besides these calls and early reads."""
-        return not self._background_jobs and all(call.early or call in besides for call in self._queue.places)
+        return not self.background_jobs and all(call.early or call in besides for call in self._queue.places)
 
     def reserve(self, call: Call) -> None:
         """Give a call its place in the queue now, ahead of `process` or `adopt`. Raises `ToolError`."""

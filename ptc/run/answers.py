@@ -13,6 +13,7 @@ from ptc.common.text import encodable
 from ptc.errors import AlreadyAnswered, InvalidAnswer, NotPending, RequestExpired
 from ptc.log.events import CallEnded, CallUndone, Decided, Event, Settled
 from ptc.log.history import History, LoggedCall, LoggedRun, undecided_calls
+from ptc.log.ids import run_id_of
 from ptc.pipeline.approval import Allow, Answer, Change, Deny, checked_answer
 from ptc.pipeline.approval_queue import decide_coming, denial
 from ptc.pipeline.grants import Grants
@@ -105,9 +106,7 @@ def _decision_events(
         for id, (call, request, answer) in asked.items():
             entry, args = surface.entries.get(call.request.tool), request.args or call.request.args
             if isinstance(answer, Allow):
-                answer = not entry or decide(
-                    answer, entry, entry.own_names(args), root or id.rpartition(".")[0]
-                )
+                answer = not entry or decide(answer, entry, entry.own_names(args), root or run_id_of(id))
             elif isinstance(answer, Change):
                 request, answer = (
                     replace(request, args=changed_arguments(id, entry, args, answer), changed=True),

@@ -6,6 +6,7 @@ case the session is opened again. Those workers are the first to go.
 """
 
 import asyncio
+import threading
 import time
 from collections import OrderedDict
 
@@ -52,13 +53,15 @@ class WorkerLeases:
         self._running = Slots(count)
         self._idle: OrderedDict[Lease, None] = OrderedDict()
         self._kept: dict[str, Lease] = {}
-        self._last_wake = 0.0
+        self._last_wake, self._thread = 0.0, threading.get_ident()
         self._sweep()
 
     def wake(self, worker: Worker | None = None) -> None:
         """Wake a session's worker, or else the next spare. That gains nothing while programs keep coming."""
         now = time.monotonic()
-        if now > self._last_wake + _AWAKE_SECONDS and self._running.free == self._count:
+        # Another thread could put the frame in the middle of one that the event loop is sending.
+        quiet = self._running.free == self._count and threading.get_ident() == self._thread
+        if quiet and now > self._last_wake + _AWAKE_SECONDS:
             (worker or self.pool).wake()
         self._last_wake = now
 

@@ -12,6 +12,7 @@ from ptc.errors import NotPending
 from ptc.log import nested
 from ptc.log.events import Event, Nested
 from ptc.log.history import History
+from ptc.log.ids import session_id_of
 from ptc.log.journal import Journal
 from ptc.pipeline.call import Call
 from ptc.pipeline.pipeline import Pipeline
@@ -54,7 +55,7 @@ def answer_events(
     logs = {log.id: log for log in history.with_waiting()}
 
     def of(log: History, by_id: Mapping[str, T]) -> dict[str, T]:
-        return {id: value for id, value in by_id.items() if logs.get(id.rpartition(":")[0], history) is log}
+        return {id: value for id, value in by_id.items() if logs.get(session_id_of(id), history) is log}
 
     events = {}
     for log in logs.values():

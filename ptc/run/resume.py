@@ -7,6 +7,7 @@ import msgspec
 
 from ptc.log.events import SUSPENDED, CallEnded, Error
 from ptc.log.history import History, LoggedRun
+from ptc.log.ids import run_id_of, session_id_of
 from ptc.run.replay import Diverged
 from ptc.run.restore import require_secrets
 from ptc.run.result import Result
@@ -24,7 +25,7 @@ def runs_to_resume(history: History, answered: set[str]) -> list[LoggedRun]:
         waits = any(call.parked or call.in_doubt for call in run.calls.values())
         waits = waits or any(log.pending for log in run.waiting_logs())
         sessions = {log.id for log in run.waiting_logs()}
-        mine = (id.rpartition(".")[0] == run.id or id.rpartition(":")[0] in sessions for id in answered)
+        mine = (run_id_of(id) == run.id or session_id_of(id) in sessions for id in answered)
         return waits and not any(mine)
 
     return [run for run in history.unfinished if not (answered and left_waiting(run))]

@@ -125,8 +125,7 @@ class Run:
             if known.end:
                 del self.open[call.request.n]
                 self.ready += [known.end] * (call.request.n not in delivered)
-                if known.end.error is None and known.end.status == "ok":
-                    self.draft.result_bytes += len(known.end.value)
+                self._count(known.end)
         return list(self.open.values())
 
     def add_unsent(self, requests: Iterable[Request]) -> list[Call]:
@@ -173,10 +172,7 @@ class Run:
         if type(outcome) is CallEnded:
             del self.open[outcome.n]
             self.ready.append(outcome)
-            if outcome.error is None and outcome.status == "ok":
-                self.draft.result_bytes += len(outcome.value)
-            else:
-                self.draft.troubled = True
+            self._count(outcome)
             if self.control.waiting:
                 self.control.wake()
             if self._parking and not self.has_nested_work():
@@ -188,6 +184,12 @@ class Run:
                 self.control.wake()
         elif isinstance(outcome, CallError):
             self.retry(call, outcome)
+
+    def _count(self, ended: CallEnded) -> None:
+        if ended.error is None and ended.status == "ok":
+            self.draft.result_bytes += len(ended.value)
+        else:
+            self.draft.troubled = True
 
     def has_nested_work(self) -> bool:
         """Whether a call of a `resumable` tool, such as a subagent, is under way."""

@@ -8,17 +8,18 @@ import asyncio
 import contextlib
 import hashlib
 import os
-import re
 from collections.abc import Iterator
 from functools import partial
 
 import msgspec
 
+from ptc.checker import names_in
 from ptc.common.tasks import in_thread
 from ptc.errors import SessionBusy, SessionNotFound
 from ptc.log import archive
 from ptc.log.events import RunEnded
 from ptc.log.history import LoggedRun
+from ptc.log.ids import numbers_of, session_id_of
 from ptc.log.reader import POLL_SECONDS
 from ptc.pipeline.caller import Caller
 from ptc.run.result import Result
@@ -70,8 +71,7 @@ class Resends:
 
     def _names_a_write(self, code: str) -> bool:
         """A program that writes without naming the tool still meets the guard."""
-        words = set(re.findall(r"\w+", code))
-        return any(path.rpartition(".")[2] in words for path in self._runtime.surface.writing)
+        return not names_in(code).isdisjoint(self._runtime.surface.write_names)
 
     def _wrote(self, result: Result) -> bool:
         writing = self._runtime.surface.writing
@@ -79,11 +79,11 @@ class Resends:
 
     async def _logged_result(self, id: str) -> Result | None:
         """That of the run `id`, if it wrote. A run that was cut off is given up, which gives it a result."""
-        session, _, number = id.rpartition(":")
+        session, number = session_id_of(id), int(numbers_of(id))
         with contextlib.suppress(SessionNotFound, KeyError):  # Its session has been deleted.
             while True:
                 history = await in_thread(archive.load, self._runtime.store, session)
-                run = history.runs[int(number)]
+                run = history.runs[number]
                 if (end := run.end) and (run.finished or run.parked):
                     break
                 try:

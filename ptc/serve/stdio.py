@@ -7,7 +7,7 @@ from typing import Any, Self
 from mcp.server.stdio import stdio_server
 
 from ptc.serve.gateway import Gateway
-from ptc.sources.threads import in_thread
+from ptc.sources.threads import in_daemon_thread
 
 
 async def serve_stdio(gateway: Gateway, input: int, output: int) -> None:
@@ -27,7 +27,7 @@ class _Pipes:
         return self
 
     async def __anext__(self) -> str:
-        if line := await in_thread(self._input.readline):
+        if line := await in_daemon_thread(self._input.readline):
             return line.decode("utf-8-sig", "replace")
         raise StopAsyncIteration
 
@@ -37,7 +37,7 @@ class _Pipes:
             with contextlib.suppress(BrokenPipeError), open(self._output, "wb", closefd=False) as output:
                 output.write(text.encode())
 
-        await in_thread(write_all)
+        await in_daemon_thread(write_all)
 
     async def flush(self) -> None:
         pass

@@ -16,7 +16,7 @@ from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 import docstring_parser
 
 from ptc.errors import SettingsError
-from ptc.sources.threads import in_thread
+from ptc.sources.threads import in_daemon_thread
 from ptc.tools import Context, Schema
 
 _GOOGLE_ARGUMENTS = re.compile(
@@ -110,7 +110,7 @@ def as_async(function: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
             result = function(*args, **keywords)
             return list(result) if isinstance(result, Iterator) else result
 
-        result = await in_thread(call)
+        result = await in_daemon_thread(call)
         if isinstance(result, AsyncIterator):
             return [item async for item in result]
         # A lambda or a plain decorator around an async function looks synchronous.

@@ -21,7 +21,7 @@ _idle: list[_Inbox] = []
 os.register_at_fork(after_in_child=_idle.clear)
 
 
-async def in_thread(function: Callable[[], T]) -> T:
+async def in_daemon_thread(function: Callable[[], T]) -> T:
     """Call `function` in a thread, with the caller's context variables. Cancelling abandons the thread."""
     try:
         inbox = _idle.pop()

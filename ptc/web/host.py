@@ -10,8 +10,8 @@ from ptc.common.user import login_name
 from ptc.config import Settings
 from ptc.errors import NotPending, PtcError, SettingsError
 from ptc.log import archive, copying
+from ptc.log.ids import new_session_id
 from ptc.log.store import LogStore
-from ptc.session import new_id
 from ptc.web.chat import OpenChat
 from ptc.web.overview import Overview
 from ptc.web.parked import Start, answer_parked
@@ -93,7 +93,7 @@ class Host:
         return chat
 
     async def fork(self, id: str, at: int | None) -> str:
-        await in_thread(copying.fork, self.store, id, at, copy := new_id())
+        await in_thread(copying.fork, self.store, id, at, copy := new_session_id())
         await self.overview.refresh(now=True)
         return copy
 

@@ -10,6 +10,7 @@ from typing import Any, Literal
 import msgspec
 
 from ptc.errors import InvalidAnswer
+from ptc.log.ids import run_id_of
 from ptc.log.inbox import PendingCall
 from ptc.log.redact import Redactor
 from ptc.pipeline.approval import (
@@ -122,7 +123,7 @@ def parked_questions(pending: Iterable[PendingCall]) -> list[Question]:
     """The parked calls of one run make one question, and each write of unknown outcome its own."""
     questions: dict[str, Question] = {}
     for call in pending:
-        key = call.id.rpartition(".")[0] if call.kind == "approval" else call.id
+        key = run_id_of(call.id) if call.kind == "approval" else call.id
         first = Question(call.session, call.kind, [], call.program, call.since, call.expires, call.tenant)
         calls = questions.setdefault(key, first).calls
         calls.append(

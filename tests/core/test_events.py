@@ -7,7 +7,6 @@ import threading
 import pytest
 
 import ptc
-from ptc.checker import Checker, CheckerLost
 from ptc.log import events
 from tests.core.shop import TOOLS
 
@@ -132,11 +131,13 @@ async def test_a_session_opens_only_for_its_own_tenant(runtime):
 
 
 async def test_the_application_hears_when_a_program_that_writes_ran_unchecked(books, caplog, monkeypatch):
-    async def lost(*_):
-        raise CheckerLost("it died")
+    def refuse(*_):
+        raise OSError("no more processes")
 
-    monkeypatch.setattr(Checker, "check", lost)
+    monkeypatch.setattr("ptc.checker.client.spawn", refuse)
     async with ptc.Runtime(tools=TOOLS) as runtime, runtime.session(context=books) as session:
         result = await session.run("await tools.refund(order='a')")
-    assert result.warnings == ["the program was not type-checked: it died"]
+    assert result.warnings == [
+        "the program was not type-checked: the type checker could not start: no more processes"
+    ]
     assert "not type-checked" in caplog.text

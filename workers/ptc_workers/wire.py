@@ -6,6 +6,7 @@ import socket
 HEADER_BYTES = 4
 
 _MOST_SKIPS = 64
+_WHOLE = int(socket.MSG_WAITALL)
 
 
 class WireError(Exception):
@@ -78,7 +79,6 @@ class Channel:
 
     def __init__(self, connection: socket.socket) -> None:
         self._socket = connection
-        self._stream = open(connection.fileno(), "rb", closefd=False)  # noqa: SIM115
         # Long enough for the host to sync a write's start record to a quick disk.
         self._spinner = Spinner(connection, polls=1000)
 
@@ -89,7 +89,13 @@ class Channel:
         """The next payload, which may be expected `soon`. Raises `WireError` once the host has hung up."""
         if soon:
             self._spinner.spin()
-        header = self._stream.read(HEADER_BYTES)
-        if len(header) < HEADER_BYTES:
-            raise WireError("the host is gone")
-        return self._stream.read(int.from_bytes(header))
+        return self._read(int.from_bytes(self._read(HEADER_BYTES)))
+
+    def _read(self, size: int) -> bytes:
+        """Nothing is read ahead, since a poll of the socket would miss a frame that waited in a buffer."""
+        data = b""
+        while len(data) < size:
+            if not (more := self._socket.recv(size - len(data), _WHOLE)):
+                raise WireError("the host is gone")
+            data += more
+        return data

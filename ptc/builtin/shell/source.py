@@ -16,7 +16,7 @@ from ptc.builtin.shell.terminal import CommandResult, Terminal
 from ptc.common.command_limits import PROCESSES, CommandLimits
 from ptc.errors import ToolError
 from ptc.sources.fixed import FixedSource
-from ptc.sources.threads import in_thread
+from ptc.sources.threads import in_daemon_thread
 from ptc.tools import Arguments, Concern, Context, Publish
 
 _DEFAULT_SECONDS, _MAX_SECONDS = 120, 3600
@@ -52,7 +52,7 @@ class Shell(FixedSource):
         self._persistent = persistent
 
     async def open(self, publish: Publish) -> None:
-        self._backend = await in_thread(partial(choose, self._sandbox.root))
+        self._backend = await in_daemon_thread(partial(choose, self._sandbox.root))
         state = (
             "Directory and variables last between calls." if self._persistent else "Each call starts anew."
         )
@@ -89,7 +89,7 @@ class Shell(FixedSource):
         terminal, escalated = await self._terminal(ctx), ctx.concern is not None
         if background:
             started, job = await terminal.start_job(command.encode(), timeout, escalated=escalated)
-            ctx.session.pipeline.add_background_job(job)
+            ctx.session.pipeline.background_jobs.keep(job)
             return started
         return await terminal.run(
             command.encode(), timeout or _DEFAULT_SECONDS, ctx.progress, escalated=escalated

@@ -17,7 +17,7 @@ from ptc.builtin.shell.protected import ProtectedPathGuard
 from ptc.common.bash_process import Launch, Process
 from ptc.common.command_limits import CommandLimits
 from ptc.errors import ToolError
-from ptc.sources.threads import in_thread
+from ptc.sources.threads import in_daemon_thread
 
 MAX_JOBS = 32
 _CHECK_SECONDS = 0.25
@@ -45,14 +45,14 @@ class _Running:
 
     async def _follow(self) -> None:
         while not await _within(_CHECK_SECONDS, self.process.gone):
-            if limit := await in_thread(self.process.exceeded_limit):
+            if limit := await in_daemon_thread(self.process.exceeded_limit):
                 self.end(f"the command was killed, because it used more than {limit}.")
             await self._block_new_files()
         await self._block_new_files()
 
     async def _block_new_files(self) -> None:
         if self.guard:
-            notices = await in_thread(self.guard.block_new_files)
+            notices = await in_daemon_thread(self.guard.block_new_files)
             self._notices += notices
 
     def end(self, notice: str) -> None:
@@ -97,12 +97,12 @@ class Terminal:
         scratch = tempfile.TemporaryDirectory(prefix="ptc-shell-", ignore_cleanup_errors=True)
         terminal = cls(sandbox, backend, limits, Path(scratch.name).resolve(), persistent=persistent)
         try:
-            await in_thread(partial(access.prepare_scratch, terminal._scratch, sandbox.root))
-            terminal._readable = await in_thread(partial(access.readable, sandbox))
+            await in_daemon_thread(partial(access.prepare_scratch, terminal._scratch, sandbox.root))
+            terminal._readable = await in_daemon_thread(partial(access.readable, sandbox))
             yield terminal
         finally:
             await asyncio.gather(*(running.stop() for running in terminal._live))
-            await in_thread(scratch.cleanup)
+            await in_daemon_thread(scratch.cleanup)
 
     async def run(
         self, command: bytes, timeout: float, report: Callable[[str], object], *, escalated: bool
@@ -165,7 +165,7 @@ class Terminal:
             )
         else:
             read_only = sandbox.level == "read-only"
-            guard = None if read_only else await in_thread(partial(ProtectedPathGuard, sandbox))
+            guard = None if read_only else await in_daemon_thread(partial(ProtectedPathGuard, sandbox))
             protected = guard.protected if guard else []
             plan = CommandAccess(
                 sandbox.root, read_only, self._scratch, self._readable, access.hidden(sandbox), protected

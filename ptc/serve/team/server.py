@@ -23,6 +23,7 @@ from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from ptc.common.tasks import BackgroundTasks, in_thread
 from ptc.errors import AlreadyAnswered, PtcError, SessionBusy, SessionNotFound
 from ptc.log.events import Announced, CallerIdentified, RunEnded
+from ptc.log.ids import run_id_of, session_id_of
 from ptc.pipeline.approval import Answer, ApprovalCall, ApprovalRequest
 from ptc.run.result import Result
 from ptc.runtime import Runtime
@@ -162,7 +163,7 @@ class TeamServer(Server[Any]):
                 input_requests={"approval": types.ElicitRequest(params=form)},
                 request_state=msgspec.json.encode(state).decode(),
             )
-        ticket = result.calls[0].id.rpartition(".")[0]
+        ticket = run_id_of(result.calls[0].id)
         text = f'{result.text}\nIt is in the inbox. get_result(ticket="{ticket}") gives its result.'
         return reply(msgspec.structs.replace(result, text=text), exchange.handle)
 
@@ -200,9 +201,11 @@ class TeamServer(Server[Any]):
     async def _resume(self, job: _Job, exchange: Exchange) -> Result:
         """Go on with the answer to a question, which any replica may have asked."""
         calls, answer = job.asked.calls if job.asked else [], job.answer
-        runs = {call.partition(".")[0] for call in calls}
+        runs = set(map(run_id_of, calls))
         if not (
-            isinstance(answer, types.ElicitResult) and len(runs) == 1 and calls[0].startswith(job.session)
+            isinstance(answer, types.ElicitResult)
+            and len(runs) == 1
+            and session_id_of(calls[0]) == job.session
         ):
             raise MCPError(types.INVALID_PARAMS, "The requestState is not that of a question to this caller.")
         caller, _ = await run_of(self._runtime, self._team, calls[0])
@@ -228,7 +231,7 @@ class TeamServer(Server[Any]):
             return unknown
         if caller.name != member.name:
             return unknown
-        session = run.id.rpartition(":")[0]
+        session = session_id_of(run.id)
         if not (run.finished or run.parked):
             # Unless a replica holds it, the run was cut off after its approval. Giving it up gives it a result.
             with contextlib.suppress(SessionBusy):
