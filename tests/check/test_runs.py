@@ -32,3 +32,54 @@ async def test_the_check_outlasts_an_import_of_tools(shop):
     async with runtime.session() as session:
         await session.run("import tools, json, asyncio")
         assert (await session.run("await tools.refund(order=1, amount=1)")).error.code == "TYPE_CHECK"
+
+
+@pytest.mark.parametrize("sent", ["```python\n{}\n```", "    {}", "\ufeff{}\r\n"])
+async def test_the_check_is_of_the_program_that_runs_and_not_of_the_text_that_was_sent(shop, sent):
+    runtime, refunds = shop
+    refunds.clear()
+    async with runtime.session() as session:
+        result = await session.run(
+            sent.format("await tools.refund(order='a', amount=1); await tools.refund()")
+        )
+    assert (result.error.code, refunds) == ("TYPE_CHECK", [])
+
+
+async def test_a_variable_that_was_deleted_is_unknown_to_the_check(shop):
+    runtime, _ = shop
+    async with runtime.session() as session:
+        await session.run("total = 1")
+        await session.run("del total")
+        result = await session.run("await tools.refund(order='a', amount=1)\n1 / 0\ntotal")
+    assert 'line 3: Name "total" is not defined' in result.text
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "(",
+        "\0",
+        "break",
+        "nonlocal x",
+        "import subprocess",
+        "yield",
+        "[" * 500,
+        "def f(): continue",
+        "match 1:\n case [*a, *b]: pass",
+    ],
+)
+async def test_a_program_that_the_worker_refuses_leaves_the_checker_running(shop, rest, monkeypatch):
+    runtime, _ = shop
+    write = "await tools.refund(order='a', amount=1)\n"
+    async with runtime.session() as session:
+        await session.run(write)
+        monkeypatch.setattr("ptc.checker.client.spawn", None)
+        assert (await session.run(write + rest)).error.code in ("SYNTAX", "POLICY")
+        assert (await session.run("await tools.refund()")).error.code == "TYPE_CHECK"
+
+
+async def test_a_program_with_a_break_and_a_return_is_checked(shop):
+    runtime, _ = shop
+    code = "for n in range(3):\n    if n:\n        return n\n    await tools.refund()\n    break"
+    async with runtime.session() as session:
+        assert (await session.run(code)).error.code == "TYPE_CHECK"

@@ -178,3 +178,25 @@ def test_a_store_that_is_no_directory_is_an_error_and_not_empty(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(ptc.PtcError, match="cannot keep logs"):
         ptc.DirectoryStore(tmp_path / "file").sessions()
+
+
+@pytest.mark.parametrize("read_only", [True, False])
+@pytest.mark.parametrize("wrapped", [True, False])
+async def test_a_call_is_in_the_store_before_anybody_sees_it(tmp_path, read_only, wrapped):
+    store, seen = ptc.DirectoryStore(tmp_path), []
+
+    def note(session):
+        seen.append(len(load(store, session.id).runs[1].calls))
+
+    @ptc.tool(read_only=read_only)
+    async def act(ctx: ptc.Context) -> None:
+        note(ctx.session)
+
+    async def middleware(call, proceed):
+        note(call.session)
+        return await proceed()
+
+    runtime = ptc.Runtime(tools=[act], store=store, check="never", middleware=[middleware] * wrapped)
+    async with runtime, runtime.session() as session:
+        assert (await session.run("await tools.act()\nawait tools.act()")).ok
+    assert seen == ([1, 1, 2, 2] if wrapped else [1, 2])

@@ -193,6 +193,7 @@ async def test_results_become_json_that_agrees_with_the_schema(hint, value, expe
         (float, float("nan")),
         (Any, {"a": [float("-inf")]}),
         (Any, [10**30, float("inf")]),
+        (Any, [*range(50_000), float("nan")]),
         (Any, numpy.array([numpy.nan])),
         (Any, pandas.Series([1, 2], index=["a", "a"])),
         (User, User(userName="Al", score=float("nan"))),

@@ -111,3 +111,18 @@ async def test_a_stopped_fork_server_holds_up_neither_a_session_nor_the_end():
             assert (await first.run("x")).value == 1
         server.suspend()
     assert not server.is_running()
+
+
+async def test_a_first_program_finds_nothing_of_the_programs_that_warmed_its_worker(runtime):
+    async with runtime.session() as session:
+        names = await session.run("[name for name in globals() if not name.startswith('__')], dir(tools)")
+        assert names.value == [[], []]
+        assert "NameError" in (await session.run("_output")).text
+
+
+async def test_waking_a_worker_changes_nothing_in_it(host):
+    await host.run("n = 7")
+    for _ in range(3):
+        host.worker.wake()
+    assert host.worker.alive()
+    assert (await host.run("await tools.echo(value=n), 'i' in globals()")).value == [7, False]

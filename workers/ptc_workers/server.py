@@ -12,6 +12,7 @@ import os
 import select
 import signal
 import socket
+import sys
 from typing import NoReturn
 
 import msgspec
@@ -47,7 +48,10 @@ def main(control: socket.socket, scratch_root: str, confinement: str, policy: st
         report = confine.Report(backend=confinement, level="none", gaps=[], refusal=f"{error}{hint}")
     for name in os.environ.keys() - {"TZ"}:
         del os.environ[name]
-    warm_up(runner, _WARM_UPS)
+    if not report.refusal:
+        # A program replaces standard error, and this process still needs its own.
+        with contextlib.redirect_stderr(sys.stderr):
+            warm_up(runner, _WARM_UPS)
     gc.freeze()
     with contextlib.suppress(ConnectionError):
         Channel(control).send(msgspec.json.encode(report))

@@ -31,7 +31,7 @@ class Program:
     def __init__(self, source: str, defined: Collection[str]) -> None:
         with warnings.catch_warnings(action="ignore"):
             self.tree = ast.parse(source)
-        self.defined = frozenset(defined)
+        self._source, self.defined = source, frozenset(defined)
         self.parent: dict[ast.AST, ast.AST] = {}
         self.shared: set[str] = set()
         """The names declared `global` or `nonlocal`."""
@@ -44,6 +44,16 @@ class Program:
         for read in self.all(ast.Name):
             if type(read.ctx) is ast.Load:
                 self._reads[read.id].append(read)
+
+    def require_compilable(self) -> None:
+        """Raise `SyntaxError` for the mistakes that parse and that crash mypy, such as a `break` outside a loop."""
+        if self.all(ast.Break) or self.all(ast.Continue) or self.all(ast.MatchStar):
+            try:
+                with warnings.catch_warnings(action="ignore"):
+                    compile(self._source, "", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+            except SyntaxError as error:
+                if error.msg != "'return' outside function":  # A program may return.
+                    raise
 
     def all(self, kind: type[Node]) -> list[Node]:
         return self._nodes[kind]

@@ -31,6 +31,7 @@ def check(inference: Inference, contract: Contract, source: str, defined: Collec
     """The findings in a program, by line. `defined` are the names that earlier runs left."""
     try:
         program = Program(source, defined)
+        program.require_compilable()
     except (SyntaxError, ValueError):
         return []  # The worker reports it.
     certain: dict[Finding, None] = {}
