@@ -47,7 +47,7 @@ class Program:
 
     def require_compilable(self) -> None:
         """Raise `SyntaxError` for the mistakes that parse and that crash mypy, such as a `break` outside a loop."""
-        if self.all(ast.Break) or self.all(ast.Continue) or self.all(ast.MatchStar):
+        if any(self._nodes[kind] for kind in (ast.Break, ast.Continue, ast.MatchStar)):
             try:
                 with warnings.catch_warnings(action="ignore"):
                     compile(self._source, "", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
