@@ -26,8 +26,7 @@ _SPARES = 3
 _RESUME_SECONDS = 0.1
 _UNRESPONSIVE_SECONDS = 10
 """A fork takes milliseconds. A server that makes no worker or takes no order for this long is replaced."""
-_SOON_SECONDS = 0.005
-_LATER_SECONDS = 0.1
+_MAINTENANCE_SECONDS = 0.005
 """Forks and kills wait, so that they do not compete with a short run for a processor."""
 
 
@@ -120,7 +119,8 @@ class Pool:
         for _ in range(_SPARES + 2):
             await self.report()
             spare = self._spares.popleft() if self._spares else self._spare()
-            self._schedule_maintenance(_LATER_SECONDS if len(self._spares) > 1 else _SOON_SECONDS)
+            if len(self._spares) < _SPARES - 1:
+                self._schedule_maintenance()
             try:
                 worker = (
                     spare.result()
@@ -145,7 +145,7 @@ class Pool:
     def retire(self, worker: Worker) -> None:
         """End an idle worker a moment later, so that the caller does not wait for it."""
         self._retired.append(worker)
-        self._schedule_maintenance(_SOON_SECONDS)
+        self._schedule_maintenance()
 
     def _spare(self) -> asyncio.Task[Worker]:
         """Ends when the worker is ready, or dead."""
@@ -157,12 +157,9 @@ class Pool:
 
         return asyncio.create_task(started(self._server.fork()))
 
-    def _schedule_maintenance(self, seconds: float) -> None:
-        loop, planned = asyncio.get_running_loop(), self._maintenance
-        if not planned or planned.when() > loop.time() + seconds:
-            self._maintenance = loop.call_later(seconds, self._maintain)
-            if planned:
-                planned.cancel()
+    def _schedule_maintenance(self) -> None:
+        if not self._maintenance:
+            self._maintenance = asyncio.get_running_loop().call_later(_MAINTENANCE_SECONDS, self._maintain)
 
     def _maintain(self) -> None:
         self._maintenance = None

@@ -49,7 +49,7 @@ from ptc_workers.protocol import (
 _DYNAMIC = frozenset({"getattr", "vars", "eval", "exec", "attrgetter", "methodcaller"})
 _BUILT_ON_NUMPY = frozenset({"pandas", "matplotlib"})
 """Programs that use these import NumPy as a matter of course."""
-_REHEARSAL = "n = 0\nfor i in range(3):\n    n = await tools.t(n=n + 1)\nn"
+_REHEARSAL = "await tools.t(n=1)"
 """Compiled on `Wake` and never run, to bring the compiler back into the processor's caches."""
 _RESERVE_BYTES = 16 << 20
 _OWN_FRAMES = 30
