@@ -28,8 +28,6 @@ Subscriber = Callable[[BaseEvent], object]
 """Gets each event with its real secrets, and must neither change it nor wait."""
 
 _QUICK_SECONDS = 0.001
-_QUICK_BYTES = 256_000
-"""Lines of this many bytes take about a millisecond to format and write."""
 _QUICK_SYNCS = 3
 _LONGEST_PAUSE = 0.1
 
@@ -125,9 +123,9 @@ class Journal:
         """
         if self.stored == self.seq:
             return True
-        large = self._encode_pending() > _QUICK_BYTES
+        small = self._encode_pending()
         if not self._writing:
-            if large or not self.quick:
+            if not (small and self.quick):
                 self._write_in_thread()
                 return False
             try:
@@ -148,7 +146,7 @@ class Journal:
 
     async def sync(self) -> None:
         """Wait until the events so far would survive a power cut. Raises `LogError`."""
-        small = self._encode_pending() <= lines.LARGE and len(self._encoded) <= 1
+        small = self._encode_pending() and len(self._encoded) <= 1
         busy = self._writing or self._sync_lock.locked()
         if self.quick and self._quick_syncs >= _QUICK_SYNCS and small and not busy:
             self._sync()
@@ -184,15 +182,15 @@ class Journal:
             return None
         return in_thread(self._close)
 
-    def _encode_pending(self) -> int:
-        """Returns how many bytes that gave."""
+    def _encode_pending(self) -> bool:
+        """Returns whether that gave little enough to write without a thread."""
         if not self._pending:
-            return 0
+            return True
         if not self._local and any(isinstance(event, RunEnded) for event in self._pending):
             self._last_result = self.seq
         self._encoded.append((self.seq, data := lines.encode(self._pending, self.redactor)))
         self._pending.clear()
-        return len(data)
+        return len(data) <= lines.LARGE or lines.are_few_and_short(data)
 
     def _write_in_thread(self) -> asyncio.Future[None]:
         self._writing = in_thread(self._write)

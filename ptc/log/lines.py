@@ -46,6 +46,11 @@ def encode_again(event: Event) -> bytes:
     return _encoder.encode(event) + b"\n"
 
 
+def are_few_and_short(data: bytes) -> bool:
+    """Whether these lines take about a millisecond at most to format, and none has a value to store beside the log."""
+    return len(data) <= 4 * LARGE and max(map(len, data.split(b"\n"))) <= _WORTH_SHARING
+
+
 class LineFormatter:
     """Turns what `encode` gave into what a store may hold, for one session."""
 

@@ -323,7 +323,7 @@ class Pipeline:
         if call.effect:
             self.guard.write_ended(call, value)
             # The end of a lone write goes to a quick store with the event that follows it at once.
-            if self._queue.places or not run.journal.quick:
+            if self._queue.places or run.control.ended or not run.journal.quick:
                 run.journal.flush()
         if self._approvals.gathering:
             self._approvals.moved_on()

@@ -65,6 +65,8 @@ async def test_a_variable_that_was_deleted_is_unknown_to_the_check(shop):
         "yield",
         "[" * 500,
         "def f(): continue",
+        "if 0: return\nbreak",
+        "while 0: pass\nelse: break",
         "match 1:\n case [*a, *b]: pass",
     ],
 )
@@ -78,8 +80,9 @@ async def test_a_program_that_the_worker_refuses_leaves_the_checker_running(shop
         assert (await session.run("await tools.refund()")).error.code == "TYPE_CHECK"
 
 
-async def test_a_program_with_a_break_and_a_return_is_checked(shop):
+@pytest.mark.parametrize("start", ["if not tools: return", "import json\nfrom __future__ import annotations"])
+async def test_a_program_that_only_the_worker_would_compile_is_checked(shop, start):
     runtime, _ = shop
-    code = "for n in range(3):\n    if n:\n        return n\n    await tools.refund()\n    break"
     async with runtime.session() as session:
-        assert (await session.run(code)).error.code == "TYPE_CHECK"
+        result = await session.run(f"{start}\nfor n in range(3):\n    break\nawait tools.refund()")
+    assert result.error.code == "TYPE_CHECK"

@@ -3,11 +3,13 @@
 import errno
 import json
 import stat
+import threading
 
 import pytest
 
 import ptc
 from ptc.log.archive import load, prune
+from ptc.log.store import FileWriter
 from ptc.testing import check_store
 from tests.core.shop import TOOLS, statuses
 from tests.support import without_checksums
@@ -200,3 +202,33 @@ async def test_a_call_is_in_the_store_before_anybody_sees_it(tmp_path, read_only
     async with runtime, runtime.session() as session:
         assert (await session.run("await tools.act()\nawait tools.act()")).ok
     assert seen == ([1, 1, 2, 2] if wrapped else [1, 2])
+
+
+async def test_a_large_value_is_never_stored_from_the_event_loop(own, books, monkeypatch):
+    threads, put_value = [], FileWriter.put_value
+
+    def noting(*args):
+        threads.append(threading.current_thread())
+        put_value(*args)
+
+    monkeypatch.setattr(FileWriter, "put_value", noting)
+    async with own.session(context=books) as session:
+        assert (await session.run("len(await tools.echo(value='x' * 100_000))")).value == 100_000
+    assert threads and threading.main_thread() not in threads
+
+
+async def test_a_write_that_ends_after_its_program_is_stored_before_the_run_waits_for_anything_else(
+    tmp_path, books, monkeypatch
+):
+    store, seen = ptc.DirectoryStore(tmp_path), []
+
+    async def after_failure(*_):
+        seen.append(load(store, session.id).runs[1].calls[1].status)
+        return []
+
+    monkeypatch.setattr("ptc.run.advice.Adviser.after_failure", after_failure)
+    code = "asyncio.create_task(tools.change(name='a', seconds=0.2))\nawait asyncio.sleep(0.1)\n1 / 0"
+    async with ptc.Runtime(tools=TOOLS, store=store, check="never") as runtime:
+        async with runtime.session(context=books) as session:
+            await session.run(code)
+    assert seen == ["ok"]

@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import os
+import signal
 import sys
 
 import psutil
@@ -126,3 +128,29 @@ async def test_waking_a_worker_changes_nothing_in_it(host):
         host.worker.wake()
     assert host.worker.alive()
     assert (await host.run("await tools.echo(value=n), 'i' in globals()")).value == [7, False]
+
+
+async def test_a_gather_that_is_refused_halfway_leaves_the_program_able_to_go_on(host):
+    code = """
+call = tools.echo(value=1)
+await call
+try:
+    await asyncio.gather(tools.echo(value=2), call)
+except RuntimeError:
+    pass
+await tools.echo(value=3)
+"""
+    assert (await host.run(code)).value == 3
+
+
+async def test_waking_a_dead_worker_raises_no_sigpipe(host):
+    signals = []
+    before = signal.signal(signal.SIGPIPE, lambda *_: signals.append(1))
+    try:
+        os.kill(host.worker.pid, signal.SIGKILL)
+        while host.worker.alive():
+            await asyncio.sleep(0.01)
+        host.worker.wake()
+    finally:
+        signal.signal(signal.SIGPIPE, before)
+    assert signals == []

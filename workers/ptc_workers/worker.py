@@ -43,8 +43,10 @@ class Worker(Peer):
 
     def wake(self) -> None:
         """Tell an idle worker that a run may be about to come."""
-        with contextlib.suppress(OSError):
-            self.connection.send(_WAKE)
+        # A write to a dead worker would end a host that has not ignored SIGPIPE.
+        if self.alive():
+            with contextlib.suppress(OSError):
+                self.connection.send(_WAKE)
 
     async def receive(self, *, soon: bool = True) -> GuestFrame:
         """Raises `WireError` when the worker has died, or sends anything but a frame of the protocol."""

@@ -31,7 +31,7 @@ class Program:
     def __init__(self, source: str, defined: Collection[str]) -> None:
         with warnings.catch_warnings(action="ignore"):
             self.tree = ast.parse(source)
-        self._source, self.defined = source, frozenset(defined)
+        self.defined = frozenset(defined)
         self.parent: dict[ast.AST, ast.AST] = {}
         self.shared: set[str] = set()
         """The names declared `global` or `nonlocal`."""
@@ -45,15 +45,20 @@ class Program:
             if type(read.ctx) is ast.Load:
                 self._reads[read.id].append(read)
 
-    def require_compilable(self) -> None:
-        """Raise `SyntaxError` for the mistakes that parse and that crash mypy, such as a `break` outside a loop."""
-        if any(self._nodes[kind] for kind in (ast.Break, ast.Continue, ast.MatchStar)):
-            try:
-                with warnings.catch_warnings(action="ignore"):
-                    compile(self._source, "", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
-            except SyntaxError as error:
-                if error.msg != "'return' outside function":  # A program may return.
-                    raise
+    @property
+    def would_crash_mypy(self) -> bool:
+        """mypy assumes that these mistakes, which Python's parser lets through, have been refused."""
+        jumps: list[ast.AST] = [*self.all(ast.Break), *self.all(ast.Continue)]
+        starred = [self.parent[star] for star in self.all(ast.MatchStar)]
+        return not all(map(self._is_in_loop, jumps)) or len(set(starred)) < len(starred)
+
+    def _is_in_loop(self, statement: ast.AST) -> bool:
+        for child, parent in self.ancestry(statement):
+            if type(parent) in _SCOPES:
+                break
+            if isinstance(parent, ast.For | ast.AsyncFor | ast.While) and child not in parent.orelse:
+                return True
+        return False
 
     def all(self, kind: type[Node]) -> list[Node]:
         return self._nodes[kind]

@@ -29,11 +29,13 @@ _NEEDING_VALUES = (FORMAT, "dumps", "enumerate", "len", "list", "loads", "print"
 
 def check(inference: Inference, contract: Contract, source: str, defined: Collection[str]) -> list[Finding]:
     """The findings in a program, by line. `defined` are the names that earlier runs left."""
+    # The worker reports a program that does not compile.
     try:
         program = Program(source, defined)
-        program.require_compilable()
     except (SyntaxError, ValueError):
-        return []  # The worker reports it.
+        return []
+    if program.would_crash_mypy:
+        return []
     certain: dict[Finding, None] = {}
     hints: dict[Finding, None] = {}
     for finding in _Check(inference, contract, program).findings():

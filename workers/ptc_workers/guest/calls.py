@@ -110,11 +110,11 @@ class Gathering(asyncio.Future[list[Any]]):
         self._values: list[Any] = [None] * len(calls)
         self._missing = len(calls)
         self.return_exceptions = return_exceptions
-        settle = self._settle
-        for call in calls:
-            call.start(settle)
+        calls[0].start(settle := self._settle)
         self._first = calls[0].request.n
         """The others have the numbers that follow."""
+        for call in calls[1:]:
+            call.start(settle)
         # Like `asyncio.gather`, it has started; but if the program ends at once, no call ever leaves.
         PendingCall.unstarted[calls[0]] = None
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import builtins
+import contextlib
 import contextvars
 import decimal
 import gc
@@ -120,7 +121,8 @@ class Runner:
         link = self._link
         run: Run | Inspect | Wake = link.receive()
         while type(run) is Wake:
-            compile_program(parse(_REHEARSAL, "")[1], _REHEARSAL, "", {}, self._exposure)
+            with contextlib.suppress(MemoryError, RecursionError):
+                compile_program(parse(_REHEARSAL, "")[1], _REHEARSAL, "", {}, self._exposure)
             run = link.receive(soon=True)
         if isinstance(run, Inspect):
             link.send(Needs(self._needs(run)))
