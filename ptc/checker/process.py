@@ -17,6 +17,7 @@ from ptc_workers.wire import Channel, WireError
 MEMORY_BYTES = 2 << 30
 # Twice the usual, since a program that compiles nests less deeply than mypy's walk over it.
 _RECURSION_LIMIT = 2000
+_COLLECT_AFTER_MS = 10
 
 
 def main(connection: socket.socket, cache: str, confinement: str) -> None:
@@ -56,6 +57,8 @@ def _serve(channel: Channel, cache: Path, confinement: str) -> None:
             loaded |= {keys[path]: tool for path, tool in read_tools(inference, **request["sdk"]).items()}
             findings = []
         channel.send(json.dumps({"findings": list(map(dataclasses.asdict, findings))}).encode())
+        # The program that was just checked is starting, and should not have to share a processor with this.
+        channel.wait(_COLLECT_AFTER_MS)
         inference.collect_garbage()
 
 

@@ -38,15 +38,15 @@ class Adviser:
         self._findings: Sequence[Finding] = ()
         self._begun: tuple[str, list[str], asyncio.Task[list[Finding]]] | None = None
 
-    async def begin_check(self, code: str, variables: set[str]) -> None:
-        """Check a program that is likely to need it, while the worker compiles it."""
-        resources, writes = self._resources, self._surface.write_names
-        if resources.check == "never" or not (writes or resources.check == "always"):
-            return
-        if not (names := names_in(code)).isdisjoint(writes) or resources.check == "always":
-            defined = sorted(names & variables)
-            self._begun = code, defined, resources.checker.start(self._surface.sdk, code, defined)
-            await asyncio.sleep(0)
+    async def begin_check(self, code: str, variables: set[str]) -> bool:
+        """If the program is likely to need a check, start that while the worker compiles it, and return `True`."""
+        when, writes = self._resources.check, self._surface.write_names
+        if when == "never" or (when == "writes" and (not writes or names_in(code).isdisjoint(writes))):
+            return False
+        defined = sorted(names_in(code) & variables) if variables else []
+        self._begun = code, defined, self._resources.checker.start(self._surface.sdk, code, defined)
+        await asyncio.sleep(0)
+        return True
 
     async def type_error(self, hold: Hold) -> Error | None:
         """Why the program must not start. Findings that do not stop it are kept in case it fails."""

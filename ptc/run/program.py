@@ -94,8 +94,9 @@ class ProgramDriver:
             self._run.add_logged([], self._run.logged)
         await talk.worker.send(frame)
         self._go_live(talk)
-        await self._adviser.begin_check(frame.code, self._variables.left)
-        self._scope.journal.flush()
+        # A check takes longest, so it gets this processor first. The log is then written while the worker waits for it.
+        if not await self._adviser.begin_check(frame.code, self._variables.left):
+            self._scope.journal.flush()
 
     async def _catch_up(self, talk: Talk, logged: LoggedRun) -> None:
         """Replay as far as the log goes, then make the calls that it has no answer for."""
@@ -140,6 +141,7 @@ class ProgramDriver:
                 reply.set_exception(error)
 
     async def _type_check(self, talk: Talk, hold: Hold) -> None:
+        self._scope.journal.flush()
         with self._control.paused():
             error = await self._adviser.type_error(hold)
         self._pause_told = self._control.paused_seconds

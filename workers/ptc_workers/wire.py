@@ -85,6 +85,10 @@ class Channel:
     def send(self, payload: bytes) -> None:
         self._socket.sendall(frame(payload))
 
+    def wait(self, milliseconds: int) -> bool:
+        """Whether there is something to read within this time."""
+        return bool(self._spinner.poll(milliseconds))
+
     def receive(self, *, soon: bool = False) -> bytes:
         """The next payload, which may be expected `soon`. Raises `WireError` once the host has hung up."""
         if soon:
