@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import resource
 import signal
 import sys
 
@@ -154,3 +155,21 @@ async def test_waking_a_dead_worker_raises_no_sigpipe(host):
     finally:
         signal.signal(signal.SIGPIPE, before)
     assert signals == []
+
+
+async def test_a_host_with_over_a_thousand_descriptors_keeps_its_workers():
+    if resource.getrlimit(resource.RLIMIT_NOFILE)[0] < 2000:
+        pytest.skip("this process may not open so many files")
+
+    def save(n: int) -> None: ...
+
+    with contextlib.ExitStack() as files:
+        for _ in range(1100):
+            files.enter_context(open(os.devnull))
+        async with ptc.Runtime(tools=[save]) as runtime, runtime.session() as lasting:
+            before = (await lasting.run("import os\nos.getpid()")).value
+            async with runtime.session() as brief:
+                await brief.run("await tools.save(n=1)")
+            await asyncio.sleep(0.3)  # Its worker is ended meanwhile.
+            after = await lasting.run("await tools.save(n=2)\nos.getpid()")
+    assert (after.value, after.warnings) == (before, [])

@@ -9,7 +9,6 @@ import contextlib
 import gc
 import importlib
 import os
-import select
 import signal
 import socket
 import sys
@@ -26,7 +25,7 @@ from ptc_workers.protocol import ORDER_BYTES, Ready
 from ptc_workers.wire import Channel, WireError
 
 _COMMON = "collections dataclasses datetime decimal functools itertools math re string textwrap typing"
-_REAP_SECONDS = 0.05
+_REAP_MS = 50
 _WARM_UPS = 8
 
 
@@ -65,11 +64,12 @@ def main(control: socket.socket, scratch_root: str, confinement: str, policy: st
 def _take_orders(
     control: socket.socket, backend: confine.Confinement, runner: Runner, root: str | None
 ) -> None:
+    channel = Channel(control)
     living: set[int] = set()
     dying: set[int] = set()
     try:
         while True:
-            if dying and not select.select([control], [], [], _REAP_SECONDS)[0]:
+            if dying and not channel.wait(_REAP_MS):
                 dying = _reap(dying, root)
                 continue
             order, descriptors, _, _ = socket.recv_fds(control, ORDER_BYTES, 1)
