@@ -118,7 +118,8 @@ def _yaml(text: str, name: str) -> Any:
 class _YamlReader:
     """Builds JSON data from the events of libyaml's parser.
 
-    PyYAML's own loaders follow YAML 1.1, accept a repeated key, and take four times as long.
+    PyYAML's own loaders follow YAML 1.1, accept a repeated key, and take four times as long. The loaders for YAML 1.2
+    (ruamel.yaml, yamlcore, py-yaml12) read `0123` as the number 123, and give keys and values that JSON cannot hold.
     """
 
     def __init__(self, events: Iterator[yaml.Event]) -> None:
