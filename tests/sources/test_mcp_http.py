@@ -176,7 +176,10 @@ async def test_a_write_is_unknown_when_its_stream_breaks_and_cannot_be_resumed()
             accepted.set()
             await asyncio.Future()
 
-        gate.answer = lambda request: StreamingResponse(events(), media_type="text/event-stream")
+        gate.answer = lambda request: (
+            request.headers.get("mcp-name") == "write"
+            and StreamingResponse(events(), media_type="text/event-stream")
+        )
         run = asyncio.create_task(session.run("await tools.s.write()"))
         await accepted.wait()
     assert [call.status for call in (await run).calls] == ["unknown"]
