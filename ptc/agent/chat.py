@@ -16,7 +16,7 @@ from ptc.agent.workspace import WorkspaceFiles
 from ptc.common.tasks import in_thread
 from ptc.common.text import encodable
 from ptc.config.settings import Settings
-from ptc.config.values import expanded, nearest
+from ptc.config.values import nearest
 from ptc.errors import SettingsError
 from ptc.log import events
 from ptc.log.events import Cleared, GoalEnded, GoalSet, UserMessage
@@ -120,8 +120,7 @@ class Chat:
                 await session.abandon(parked=False)
 
     def _row(self, id: str) -> dict[str, Any]:
-        options = self._settings.rows[id].options if self._settings else {}
-        return {key: value.plain(expanded) for key, value in options.items()}
+        return self._settings.rows[id].expanded_options() if self._settings else {}
 
     # One method for each command.
 

@@ -14,7 +14,6 @@ from ptc.agent.schemas import ATTEMPTS, ask_again, ask_for_json, check_schema, p
 from ptc.agent.turn import Stopped
 from ptc.builtin.define import define
 from ptc.config.settings import Settings
-from ptc.config.values import expanded
 from ptc.errors import SettingsError, ToolError
 from ptc.log.events import LlmReplied, Replied, UserMessage
 from ptc.log.ids import run_id_of
@@ -134,7 +133,7 @@ def from_settings(
         wanted = settings.agent and settings.rows["surface"].get("presentation") != "native"
         return [Llm(max_calls=max_calls, timeout=timeout)] if wanted else []
     # Data that is meant for the agent's own server must not go to the provider's instead.
-    agents = {key: value.plain(expanded) for key, value in settings.rows["model"].options.items()}
+    agents = settings.rows["model"].expanded_options()
     if not base_url and provider_of(name) == provider_of(agents.get("name") or ""):
         base_url, key_variable = agents.get("base_url"), key_variable or agents.get("key_variable")
     return [Llm(named_model(name, base_url, key_variable, options), max_calls=max_calls, timeout=timeout)]

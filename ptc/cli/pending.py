@@ -8,6 +8,7 @@ from ptc.cli.options import Logs
 from ptc.cli.output import clipped, note, out, out_json, spelled
 from ptc.cli.parameters import Json, option, switch
 from ptc.common.text import printable
+from ptc.log.ids import numbers_of
 from ptc.log.inbox import Inbox, PendingCall
 
 _UNITS = (("d", 86_400), ("h", 3600), ("min", 60))
@@ -51,8 +52,7 @@ def _described(call: PendingCall) -> str:
     lines += [f"  because {clipped(call.reason, 500)}"] if call.reason else []
     lines += [f"    {line}" for line in printable(call.diffs.get(call.id, "")).splitlines()]
     lines += [
-        f"  then {later.id.rpartition(':')[2]}  {spelled(later.tool, later.args, 2000)}"
-        for later in call.coming
+        f"  then {numbers_of(later.id)}  {spelled(later.tool, later.args, 2000)}" for later in call.coming
     ]
     for number, line in enumerate((call.program or "").replace("\r\n", "\n").rstrip().split("\n"), 1):
         lines += [f"  {'>' if number == call.line else ' '}{number:>4}  {printable(line)}"] * bool(

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from ptc.cli.output import clipped, counted, spelled
 from ptc.log import events
 from ptc.log.history import History, LoggedCall, LoggedRun
+from ptc.log.ids import numbers_of
 
 _WIDTH = 120
 _LINES = 40
@@ -51,7 +52,7 @@ def _described(event: events.Event) -> tuple[str, str] | None:
         case events.Replied(usage=usage):
             return f"assistant, {counted(len(event.calls), 'tool call')}, {_tokens(usage)}", event.text
         case events.LlmReplied():
-            return f"llm {event.model} for call {event.call.rpartition(':')[2]}, {_tokens(event.usage)}", ""
+            return f"llm {event.model} for call {numbers_of(event.call)}, {_tokens(event.usage)}", ""
         case events.WorkspaceDescribed():
             return f"workspace on {event.date}", event.text or ""
         case events.FileAttached():

@@ -176,7 +176,7 @@ async def open_runtime(settings: Settings, *, approve: Approver | None = None) -
 
 def _options(row: Row) -> dict[str, Any]:
     verbatim = row.get("use") in SELF_EXPANDING
-    return {key: value.plain() if verbatim else value.plain(expanded) for key, value in row.options.items()}
+    return {key: value.plain() for key, value in row.options.items()} if verbatim else row.expanded_options()
 
 
 def _items(part: Any) -> Sequence[Any]:

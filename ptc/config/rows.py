@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
-from ptc.config.values import Value
+from ptc.config.values import Value, expanded
 
 KINDS = {
     "source": ("name", "secrets", "open", "close"),
@@ -45,6 +45,10 @@ class Row:
     @property
     def options(self) -> dict[str, Value]:
         return {key: value for key, value in self.values.items() if key not in OWN_KEYS}
+
+    def expanded_options(self) -> dict[str, Any]:
+        """As plain data, with variables put in."""
+        return {key: value.plain(expanded) for key, value in self.options.items()}
 
     def merge(self, later: Value) -> None:
         if "use" in later.data and later.data["use"].data != self.get("use"):

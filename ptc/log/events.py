@@ -213,6 +213,11 @@ class CallEnded(BaseEvent, tag="end"):
     fetch: Any = None
     """Never logged. Where a reader has left `value` in the store, the function that fetches it."""
 
+    @property
+    def gave_result(self) -> bool:
+        """A write that took place can still end in an error, as when its result is too large."""
+        return self.status == "ok" and self.error is None
+
 
 class FileChanged(BaseEvent, tag="diff"):
     """What a call has done to a text file, as the hunks of a unified diff. The model does not read it."""

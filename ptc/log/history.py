@@ -174,7 +174,7 @@ class LoggedRun:
 
     @property
     def a_call_failed(self) -> bool:
-        return any(call.end and (call.end.status != "ok" or call.end.error) for call in self.calls.values())
+        return any(call.end and not call.end.gave_result for call in self.calls.values())
 
     @property
     def troubled(self) -> bool:

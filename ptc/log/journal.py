@@ -132,8 +132,7 @@ class Journal:
                 self._write()
             except LogError:
                 return False
-            if self._followers.waiting:
-                self._followers.wake(self.id)
+            self._followers.wake(self.id)
         return self.stored == self.seq
 
     async def written(self, seq: int | None = None) -> None:

@@ -106,22 +106,22 @@ class Followers:
     """Those in this process who wait for a session's next events."""
 
     def __init__(self) -> None:
-        self.waiting: dict[str, set[asyncio.Event]] = {}
+        self._waiting: dict[str, set[asyncio.Event]] = {}
         self._closed = False
 
     def wake(self, id: str) -> None:
-        for changed in self.waiting.get(id, ()):
+        for changed in self._waiting.get(id, ()):
             changed.set()
 
     def close(self) -> None:
         """End each `follow`, once it has given what the store holds."""
         self._closed = True
-        for id in self.waiting:
+        for id in self._waiting:
             self.wake(id)
 
     async def follow(self, store: LogStore, id: str, after: int) -> AsyncGenerator[Event, None]:
         reader, changed = LogReader(store, id, whole=True), asyncio.Event()
-        self.waiting.setdefault(id, set()).add(changed)
+        self._waiting.setdefault(id, set()).add(changed)
         try:
             while True:
                 changed.clear()
@@ -136,6 +136,6 @@ class Followers:
                     async with asyncio.timeout(POLL_SECONDS):
                         await changed.wait()
         finally:
-            self.waiting[id].remove(changed)
-            if not self.waiting[id]:
-                del self.waiting[id]
+            self._waiting[id].remove(changed)
+            if not self._waiting[id]:
+                del self._waiting[id]

@@ -23,7 +23,7 @@ class ResultFinder:
                 self._open[event.run, request.n] = request
         elif type(event) is CallEnded:
             asked = self._open.pop((event.run, event.n), None)
-            if asked and event.status == "ok" and not (event.error or asked.raw or event.types):
+            if asked and event.gave_result and not (asked.raw or event.types):
                 return asked, event.value
         elif type(event) is RunStarted and event.call:
             self._open[event.run, event.call.n] = event.call

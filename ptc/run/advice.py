@@ -41,9 +41,12 @@ class Adviser:
     async def begin_check(self, code: str, variables: set[str]) -> bool:
         """If the program is likely to need a check, start that while the worker compiles it, and return `True`."""
         when, writes = self._resources.check, self._surface.write_names
-        if when == "never" or (when == "writes" and (not writes or names_in(code).isdisjoint(writes))):
+        if when == "never" or (when == "writes" and not writes):
             return False
-        defined = sorted(names_in(code) & variables) if variables else []
+        names = names_in(code)
+        if when == "writes" and names.isdisjoint(writes):
+            return False
+        defined = sorted(names & variables)
         self._begun = code, defined, self._resources.checker.start(self._surface.sdk, code, defined)
         await asyncio.sleep(0)
         return True

@@ -186,7 +186,7 @@ class Run:
             self.retry(call, outcome)
 
     def _count(self, ended: CallEnded) -> None:
-        if ended.error is None and ended.status == "ok":
+        if ended.gave_result:
             self.draft.result_bytes += len(ended.value)
         else:
             self.draft.troubled = True

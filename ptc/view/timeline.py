@@ -182,11 +182,7 @@ class Timeline:
             if details.nested and (call.end or not running):
                 self._read_nested(number, details.nested)
         nested = sum(self._nested_counts[number].values(), outcomes.Counts())
-        returned = sum(
-            len(call.value)
-            for call in run.calls.values()
-            if call.end and call.status == "ok" and not call.end.error
-        )
+        returned = sum(len(call.value) for call in run.calls.values() if call.end and call.end.gave_result)
         printed = "" if end.output.strip() in end.text else self._budget.text(end.output)
         return {
             "kind": "run",

@@ -106,8 +106,7 @@ class Pool:
 
     async def report(self) -> Report:
         """What the start-up probe found. No worker starts if it holds a refusal."""
-        report = self._server.report
-        return report.result() if report.done() else await self._server.wait_for(report)
+        return await self._server.wait_for(self._server.report)
 
     def wake(self) -> None:
         """Wake the spare that `take` would give."""
@@ -122,11 +121,7 @@ class Pool:
             if len(self._spares) < _SPARES - 1:
                 self._schedule_maintenance()
             try:
-                worker = (
-                    spare.result()
-                    if spare.done()
-                    else await self._server.wait_for(spare, _UNRESPONSIVE_SECONDS)
-                )
+                worker = await self._server.wait_for(spare, _UNRESPONSIVE_SECONDS)
             except asyncio.CancelledError:
                 self._spares.appendleft(spare)
                 raise
